@@ -1,0 +1,31 @@
+"""Continual learning on Ray: a frozen base, one small expert per task, and an identifier."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sidelong.errors import SidelongError
+
+if TYPE_CHECKING:
+    from sidelong.experiment.sources import load
+    from sidelong.experiment.runner import run
+    from sidelong.identifiers.base import Identifier
+    from sidelong.methods.base import Method
+    from sidelong.results.tables import Results
+
+__version__ = "0.1.0"
+__all__ = ["Identifier", "Method", "Results", "SidelongError", "load", "run"]
+
+# Imported on first use, so that the command line starts without torch or Ray.
+_HOMES = {
+    "Identifier": "identifiers.base",
+    "Method": "methods.base",
+    "Results": "results.tables",
+    "load": "experiment.sources",
+    "run": "experiment.runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sidelong' has no attribute {name!r}")
+    return getattr(import_module(f"sidelong.{_HOMES[name]}"), name)

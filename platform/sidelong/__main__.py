@@ -1,0 +1,3 @@
+from sidelong.cli import main
+
+main()

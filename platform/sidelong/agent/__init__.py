@@ -1,0 +1,1 @@
+"""The agent: its experts, how it routes between them, and its file format."""

@@ -1,0 +1,1 @@
+"""Variational weights and their pruning, for both domains."""

@@ -1,0 +1,241 @@
+"""The command line. Each command imports what it needs, so that help and errors are instant."""
+
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sidelong import __version__
+from sidelong.errors import SidelongError
+
+app = typer.Typer(
+    help="Continual-learning experiments on Ray. Try: sidelong run quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Experiment = Annotated[str, typer.Argument(help="A YAML file or a built-in name.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override any key, such as side.alpha=0.5."),
+]
+
+
+def _overrides(pairs: list[str] | None) -> dict[str, Any]:
+    from sidelong.experiment.reader import parse
+
+    values = {}
+    for pair in pairs or []:
+        key, equals, text = pair.partition("=")
+        if not (equals and key.strip() and text.strip()):
+            raise SidelongError(f"--set {pair}: expected KEY=VALUE.")
+        values[key] = parse(text, f"--set {key}")
+    return values
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    experiment: Experiment,
+    out: Annotated[
+        str | None, typer.Option(help="The run folder, a path or a URI. [default: runs/NAME]")
+    ] = None,
+    overrides: Overrides = None,
+    address: Annotated[
+        str | None, typer.Option(help="The Ray cluster to join. [default: RAY_ADDRESS, or none]")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the settings, trials and shared stages.")
+    ] = False,
+) -> None:
+    """Run an experiment. The same command again resumes it."""
+    from sidelong.experiment import spec
+
+    values = _overrides(overrides)
+    _, experiments = spec.load(experiment, values)
+    if dry_run:
+        from sidelong.experiment.preview import preview
+
+        print("\n\n".join(map(preview, experiments)))
+        return
+    from sidelong.experiment import runner
+
+    try:
+        results = runner.run(experiment, out, overrides=values, address=address)
+    except KeyboardInterrupt:
+        print(
+            f"\nStopped. Finished stages are kept. To resume:\n  sidelong {shlex.join(sys.argv[1:])}",
+            file=sys.stderr,
+        )
+        raise
+    raise typer.Exit(int(len(results.failures) > 0))
+
+
+@app.command("list")
+def list_parts() -> None:
+    """List the built-in experiments, methods, networks, identifiers and data sets."""
+    from sidelong import catalog
+    from sidelong.experiment.reader import read
+    from sidelong.locations import built_in_experiments
+
+    groups = {
+        "Experiments": {name: read(path)["description"] for name, path in built_in_experiments().items()},
+        "Methods": {
+            n: p.summary + " (images only)" * ("rl" not in p.domains) for n, p in catalog.METHODS.items()
+        },
+    }
+    for title, parts in (
+        ("Networks", catalog.NETWORKS),
+        ("Identifiers", catalog.IDENTIFIERS),
+        ("Data sets", catalog.DATASETS),
+    ):
+        groups[title] = {name: part.summary for name, part in parts.items()}
+    for title, summaries in groups.items():
+        print(title, *(f"  {name:<24}{summary}" for name, summary in summaries.items()), "", sep="\n")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], typer.Argument(help="Run folders. Several are compared.")],
+    to: Annotated[
+        str | None, typer.Option(help="Where to write. [default: RUN/report, or ./report for several]")
+    ] = None,
+) -> None:
+    """Write tables, figures and one HTML page."""
+    from sidelong.experiment.folder import Folder
+    from sidelong.results.report import build_report
+    from sidelong.results.tables import Results
+
+    loaded = [Results.load(location) for location in runs]
+    folder = Folder(to or "report") if to or len(runs) > 1 else Folder(runs[0]) / "report"
+    for name, data in build_report(
+        Results.together(loaded) if len(runs) > 1 else loaded[0], ("png", "pdf")
+    ).items():
+        folder.write(name, data)
+    print(f"{folder}/index.html")
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on 127.0.0.1.")] = 5000) -> None:
+    """Show the MLflow UI on the store that `run` uses."""
+    from sidelong.results.ui import serve
+
+    serve(port, lambda address: print(f"The newest sweep's heatmap, in MLflow:\n{address}", flush=True))
+
+
+@app.command()
+def export(
+    run: Annotated[str, typer.Argument(help="A run folder or an MLflow run id.")],
+    to: Annotated[str, typer.Option(help="The folder to write.")],
+    variant: Annotated[
+        str | None, typer.Option(help="Its name, or one of its values. [default: the best]")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="[default: the lowest]")] = None,
+    mark_unknown: Annotated[
+        bool, typer.Option("--mark-unknown", help='Give task -1 for "none of my tasks".')
+    ] = False,
+    register: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Add it to MLflow's model registry.")
+    ] = None,
+) -> None:
+    """Export an agent as ONNX, safetensors, an MLflow model and an RLModule."""
+    from sidelong.export import bundle
+
+    print(f"Exported {bundle.export(run, to, variant, seed, mark_unknown)} to {to}")
+    if register:
+        print(f"Registered as {bundle.register(to, register)}")
+
+
+@app.command()
+def play(
+    agent: Annotated[str, typer.Argument(help="An export, a run folder or an MLflow run id.")],
+    env: Annotated[str, typer.Argument(help="A Gymnasium id, module:Id or module:Class.")],
+    gif: Annotated[Path | None, typer.Option(help="Write the episodes to this file.")] = None,
+    episodes: Annotated[int, typer.Option(min=1, max=1000)] = 3,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Show an agent acting, and which expert it chose."""
+    from sidelong.experiment.sources import load
+    from sidelong.export import play as player
+
+    played = list(player.play(load(agent), env, episodes, seed, film=gif is not None))
+    print(*played, sep="\n")
+    if gif:
+        player.save_gif(played, gif)
+
+
+@app.command()
+def submit(
+    experiment: Experiment,
+    out: Annotated[
+        str, typer.Option(help="The run folder: an absolute path that all nodes share, or a URI.")
+    ],
+    overrides: Overrides = None,
+    address: Annotated[
+        str, typer.Option(help="The cluster's dashboard, usually through a tunnel.")
+    ] = "http://127.0.0.1:8265",
+) -> None:
+    """Run an experiment on a cluster as a Ray job, with a copy of its file's folder."""
+    from sidelong.cluster import jobs
+    from sidelong.experiment import spec
+    from sidelong.locations import built_in_experiments
+
+    spec.load(experiment, _overrides(overrides))
+    if "://" not in out and not out.startswith("/"):
+        raise SidelongError(
+            f"--out {out}: a job's own folder is deleted when it ends; give an absolute path or a URI."
+        )
+    path = spec.locate(experiment)
+    own = path not in built_in_experiments().values()
+    arguments = [
+        path.name if own else path.stem,
+        "--out",
+        out,
+        *(f"--set={pair}" for pair in overrides or []),
+    ]
+    job = jobs.submit(arguments, path.resolve().parent if own else None, address)
+    print(f"Submitted {job}.")
+    print(f"Follow:  ray job logs --follow --address {address} {job}")
+    print(f"Stop:    ray job stop --address {address} {job}")
+
+
+@app.command()
+def fetch(
+    run: Annotated[str, typer.Argument(help="The id of a sweep's parent run in MLflow.")],
+    to: Annotated[Path, typer.Option(help="A new folder.")],
+) -> None:
+    """Download a sweep's tables, figures and report from MLflow."""
+    from sidelong.results.store import download
+
+    if to.exists() and any(to.iterdir()):
+        raise SidelongError(f"{to} is not empty. Choose another --to.")
+    download(run, to)
+    print(to / "index.html")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="sidelong")
+    except (SidelongError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,47 @@
+"""What runs on a worker: one trial, as a Ray Tune trainable."""
+
+import math
+import traceback
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+
+from sidelong.cluster.start import restore_home
+from sidelong.errors import cause
+from sidelong.experiment.events import Event
+from sidelong.experiment.folder import Folder
+from sidelong.experiment.spec import import_from
+from sidelong.experiment.trials import Supplies, Trial
+from sidelong.settings.plan import Resources
+
+
+def train(
+    config: dict[str, Any], supplies: Supplies, folder: Folder, resources: Resources, code: Path
+) -> None:
+    """A fault in the trial itself would only recur, so it is reported. Tune retries lost workers."""
+    restore_home()
+    import_from(code if code.is_dir() else Path.cwd())
+    import torch
+
+    from sidelong.experiment.stages import StageLoop
+
+    torch.set_num_threads(math.ceil(resources.cpus))
+    torch.set_flush_denormal(True)  # Adam's memory of idle weights decays into slow denormals.
+    trial: Trial = config["trial"]
+    latest = {"percent": 0.0, "objective": -math.inf}
+
+    def send(event: Event) -> None:
+        if event.objective:
+            latest.update(percent=100 * event.objective[0], objective=event.objective[1])
+        tune.report({"event": event, **latest})
+
+    try:
+        StageLoop(
+            trial, supplies, folder, send, "cuda" if resources.gpus else "cpu", resources.env_runners
+        ).run()
+    except ray.exceptions.RayActorError:
+        raise
+    except Exception as error:
+        send(Event(failure=cause(error), traceback=traceback.format_exc()))

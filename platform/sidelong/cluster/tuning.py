@@ -1,0 +1,139 @@
+"""Running trials with Ray Tune."""
+
+import contextlib
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+
+from sidelong.cluster.checks import check_nodes, check_resources
+from sidelong.cluster.start import environment
+from sidelong.cluster.trainable import train
+from sidelong.errors import cause
+from sidelong.experiment.events import Event
+from sidelong.experiment.folder import Folder
+from sidelong.experiment.trials import Supplies, Trial
+from sidelong.settings.plan import Resources
+
+_TUNE = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # The run folder is what resumes a sweep, not Tune's state.
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class Queue(Protocol):
+    """Hands out trials, and hears what becomes of them."""
+
+    @property
+    def exhausted(self) -> bool: ...
+
+    def next(self) -> Trial | None:
+        """A trial that can start now, if there is one."""
+
+    def heard(self, trial: Trial, event: Event) -> None: ...
+
+    def ended(self, trial: Trial) -> None: ...
+
+
+class _Searcher(tune.search.Searcher):
+    def __init__(self, queue: Queue) -> None:
+        super().__init__(metric="objective", mode="max")
+        self.queue = queue
+
+    def suggest(self, trial_id: str) -> Any:
+        if self.queue.exhausted:
+            return self.FINISHED
+        trial = self.queue.next()
+        return trial and {"trial": trial}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The listener hears of it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        """The run folder holds all there is to save."""
+
+
+class _Listener(tune.Callback):
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any) -> None:
+        self.queue.heard(trial.config["trial"], result["event"])
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self.queue.ended(trial.config["trial"])
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        reason = f"its worker was lost {trial.num_failures} times: {cause(trial.get_pickled_error())[:400]}"
+        self.queue.heard(trial.config["trial"], Event(failure=reason))
+        self.queue.ended(trial.config["trial"])
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.air", "ray.train")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+def run_trials(
+    queue: Queue,
+    supplies: Supplies,
+    folder: Folder,
+    resources: Resources,
+    code: Path,
+    private: bool,
+    early_stopping: bool = False,
+) -> None:
+    """Run the queue's trials to their end.
+
+    Args:
+        private: Whether Ray is this process's own, on this machine alone.
+    """
+    check_resources(resources)
+    bundles = [{"CPU": resources.cpus, "GPU": resources.gpus}, *[{"CPU": 1.0}] * resources.env_runners]
+    trainable = tune.with_parameters(train, supplies=supplies, folder=folder, resources=resources, code=code)
+    asha = ASHAScheduler("percent", "objective", "max", max_t=101, grace_period=20, reduction_factor=2)
+    # One waiting trial keeps a worker in use. An autoscaler needs to see more before it adds nodes.
+    waiting = {"TUNE_MAX_PENDING_TRIALS_PG": str(min(resources.concurrency or 64, 2 if private else 64))}
+    with tempfile.TemporaryDirectory() as local, environment(_TUNE | waiting), _silenced():
+        scratch = Folder(local) if private else folder
+        try:
+            if not private:
+                check_nodes(folder)
+            tune.run(
+                trainable,
+                name="tune",
+                num_samples=-1,
+                search_alg=_Searcher(queue),
+                scheduler=asha if early_stopping else None,
+                callbacks=[_Listener(queue)],
+                resources_per_trial=tune.PlacementGroupFactory(bundles),
+                max_concurrent_trials=resources.concurrency,
+                max_failures=resources.retries,
+                reuse_actors=True,
+                storage_path=f"{scratch.root}/scratch",
+                storage_filesystem=scratch.system,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                raise_on_failed_trial=False,
+                verbose=0,
+            )
+        finally:
+            scratch.remove("scratch")

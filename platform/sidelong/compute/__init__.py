@@ -1,0 +1,1 @@
+"""Fast, reproducible arithmetic that knows nothing of tasks or agents."""

@@ -1,0 +1,1 @@
+"""Experiment files, trials, the stage loop and the run folder."""

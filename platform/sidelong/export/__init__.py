@@ -1,0 +1,1 @@
+"""Taking an agent out of Sidelong."""

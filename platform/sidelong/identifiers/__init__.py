@@ -1,0 +1,1 @@
+"""Density models that tell which task an input belongs to."""

@@ -1,0 +1,69 @@
+"""The default identifier of images and vectors: probabilistic PCA (Tipping and Bishop 1999)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sidelong.identifiers.base import Identifier
+from sidelong.identifiers.clusters import cluster
+from sidelong.identifiers.edges import Edges
+from sidelong.shapes import Inputs
+
+
+class Subspace(Identifier):
+    """A low-rank Gaussian for each class, or for each cluster where there are no classes.
+
+    All tasks use the first one's noise variance. With its own, a task with varied images would
+    claim every unusual image of the others.
+    """
+
+    means: Tensor
+    axes: Tensor
+    constants: Tensor
+    noise: Tensor
+
+    def __init__(self, inputs: Inputs, rank: int = 60, clusters: int = 16) -> None:
+        super().__init__(inputs)
+        self.rank, self.clusters = rank, clusters
+        self.edges = Edges(*inputs.shape[:2]) if inputs.kind == "image" else None
+        for name in ("means", "axes", "constants", "noise"):
+            self.register_buffer(name, torch.empty(0))
+
+    def describe(self, raw: Tensor) -> Tensor:
+        return self.edges(self.floats(raw)) if self.edges else super().describe(raw)
+
+    def fit(self, features: Tensor, labels: Tensor | None, earlier: Sequence[Identifier]) -> None:
+        if labels is None:
+            labels = cluster((features - features.mean(0)) / (features.std(0) + 1e-6), self.clusters)
+        groups = [features[labels == label] for label in labels.unique()]
+        rank = min(self.rank, features.shape[1])
+        self.means = torch.stack([group.mean(0) for group in groups])
+        spectra = [_principal(group - mean, rank) for group, mean in zip(groups, self.means, strict=True)]
+        variances, axes, residuals = (torch.stack(column) for column in zip(*spectra, strict=True))
+        first = next((other for other in earlier if isinstance(other, Subspace)), None)
+        floor = 1e-4 * features.var(0, correction=0).mean() + 1e-12
+        self.noise = first.noise.clone() if first else torch.maximum(4 * residuals.mean(), floor)
+        variances = variances.clamp(min=self.noise)
+        self.axes = axes * (1 - self.noise / variances).sqrt()[:, None]
+        self.constants = -(variances / self.noise).log().sum(1) / 2
+
+    def by_group(self, features: Tensor) -> Tensor:
+        """Each group's log-likelihood [B, G], up to a constant that all tasks share."""
+        groups, size, rank = self.axes.shape
+        axes = self.axes.transpose(0, 1).reshape(size, groups * rank)
+        centres = (self.means[:, :, None] * self.axes).sum(1)
+        explained = ((features @ axes).view(-1, groups, rank) - centres).square().sum(2)
+        distances = (features[:, None] - self.means).square().sum(2)
+        return self.constants - (distances - explained) / (2 * self.noise)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.by_group(features).amax(1)
+
+
+def _principal(centred: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The leading variances [rank] and axes [D, rank], and the mean variance along the other axes."""
+    variances, axes = torch.linalg.eigh((centred.T @ centred / len(centred)).double())
+    variances, axes = variances.flip(0).float(), axes.flip(1).float()
+    residual = variances[rank:].sum() / max(1, len(variances) - rank)
+    return variances[:rank], axes[:, :rank], residual

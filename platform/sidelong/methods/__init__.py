@@ -1,0 +1,1 @@
+"""The continual-learning methods, each written once for both domains."""

@@ -1,0 +1,79 @@
+"""Methods that hold one network near its earlier weights."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from sidelong.agent.agent import Agent
+from sidelong.compute.weights import snapshot, trainable
+from sidelong.methods.base import Lesson, Method, Penalty, Training
+from sidelong.networks.distributions import Distribution
+from sidelong.networks.model import Model, prepare_all
+
+
+def anchor(model: Model, stiffness: Mapping[str, Tensor | float]) -> Penalty:
+    """Σ stiffness (θ − θ*)², where θ* are the model's weights now."""
+    start = snapshot(model)
+    scales = {name: torch.as_tensor(stiffness[name]).to(start[name]) for name in start}
+
+    def penalty(_: object) -> Tensor:
+        weights = dict(model.named_parameters())
+        return torch.stack([(scales[n] * (weights[n] - start[n]).square()).sum() for n in start]).sum()
+
+    return penalty
+
+
+def l2_anchor(model: Model, strength: float) -> Penalty:
+    return anchor(model, dict.fromkeys(trainable(model), strength / 2))
+
+
+def fisher(model: Model, inputs: Tensor, distribution: Distribution) -> dict[str, Tensor]:
+    """The diagonal Fisher information: the mean squared gradient of log p(y|x), with y from the model.
+
+    Each sample's gradient is squared on its own; squaring a batch's gradient would cancel most of it.
+    """
+    weights = trainable(model)
+    totals = [torch.zeros_like(weight) for weight in weights.values()]
+    prepared = prepare_all(model, inputs)
+    for row, noise in enumerate(distribution.noise(len(inputs), 1).to(inputs.device)):
+        outputs = model.finish(*(tensor[row : row + 1] for tensor in prepared))
+        choice = distribution.pick(distribution.parameters(outputs.detach()), noise)
+        log_p = distribution.log_prob(outputs, choice).sum()
+        gradients = torch.autograd.grad(log_p, list(weights.values()), materialize_grads=True)
+        for total, gradient in zip(totals, gradients, strict=True):
+            total.addcmul_(gradient, gradient)
+    return {name: total / len(inputs) for name, total in zip(weights, totals, strict=True)}
+
+
+class L2(Method):
+    def learn(self, expert: Model, agent: Agent, lesson: Lesson) -> None:
+        penalty = l2_anchor(expert, self.settings.l2.strength) if len(agent.stages) > 1 else None
+        lesson.train(expert, Training(penalty))
+
+
+class EWC(Method):
+    """Kirkpatrick et al. 2017, with one running Fisher as in Schwarz et al. 2018."""
+
+    def learn(self, expert: Model, agent: Agent, lesson: Lesson) -> None:
+        settings, earlier = self.settings.ewc, agent.memory
+        stiffness = {name: settings.strength / 2 * value for name, value in earlier.items()}
+        lesson.train(expert, Training(anchor(expert, stiffness) if earlier else None))
+        latest = fisher(expert, lesson.examples(settings.samples)[0], lesson.distribution)
+        agent.memory = {name: settings.decay * earlier.get(name, 0) + latest[name] for name in latest}
+
+
+class SI(Method):
+    """Synaptic intelligence (Zenke, Poole and Ganguli 2017)."""
+
+    def learn(self, expert: Model, agent: Agent, lesson: Lesson) -> None:
+        settings, earlier, start = self.settings.si, agent.memory, snapshot(expert)
+        stiffness = {name: settings.strength * value for name, value in earlier.items()}
+        path = lesson.train(expert, Training(anchor(expert, stiffness) if earlier else None, track_path=True))
+        importance = {}
+        for name, weight in snapshot(expert).items():
+            moved = (weight - start[name]).square()
+            # The path is that of the whole loss; adding the penalty's rise leaves the task's own.
+            gained = (path[name] + stiffness.get(name, 0) * moved).clamp(min=0)
+            importance[name] = earlier.get(name, 0) + gained / (moved + settings.damping)
+        agent.memory = importance

@@ -1,0 +1,1 @@
+"""The networks that experts are made of."""

@@ -1,0 +1,1 @@
+"""Metrics, figures, the report and MLflow."""

@@ -1,0 +1,36 @@
+"""Summaries over seeds, after Agarwal et al. 2021."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+RESAMPLES = 2000
+
+
+def interval(values: Any, statistic: Callable[..., Any] = np.mean) -> tuple[Any, Any]:
+    """The 95% percentile bootstrap interval over the first axis. NaN for a single seed."""
+    values = np.asarray(values, float)
+    if len(values) < 2:
+        unknown = np.full(values.shape[1:], np.nan)[()]
+        return unknown, unknown
+    draws = np.random.default_rng(0).integers(len(values), size=(RESAMPLES, len(values)))
+    low, high = np.quantile(statistic(values[draws], axis=1), [0.025, 0.975], axis=0)
+    return low, high
+
+
+def interquartile_mean(values: Any, axis: int = 0) -> Any:
+    """The mean after dropping the lowest and the highest quarter, each rounded down."""
+    ordered = np.sort(values, axis)
+    count = ordered.shape[axis]
+    return ordered.take(range(count // 4, count - count // 4), axis).mean(axis)
+
+
+def probability_of_improvement(ours: Any, theirs: Any) -> float:
+    """The chance that one of our seeds beats one of theirs, with ties counted as half."""
+    return float((np.sign(np.subtract.outer(np.asarray(ours), np.asarray(theirs))).mean() + 1) / 2)
+
+
+def censored_median(steps: Any) -> float:
+    """The median of steps to a threshold, where NaN means never. Infinite if half never passed."""
+    return float(np.median(np.nan_to_num(np.asarray(steps, float), nan=np.inf)))

@@ -1,0 +1,235 @@
+"""A run's results as DataFrames, derived from its committed stages."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from sidelong.experiment.folder import Folder
+from sidelong.experiment.records import Entry, Run
+from sidelong.results import metrics
+from sidelong.results.statistics import censored_median, interval
+from sidelong.results.text import to_csv
+from sidelong.settings.learning import LABEL_FREE_FIRST
+
+COLUMNS = {
+    "scores": "stage task routing score",
+    "stages": "stage task steps seconds steps_to_threshold bytes",
+    "curves": "stage task steps name value",
+    "timeline": "stage steps task routing score",
+    "measures": "stage task measure detail value",
+    "metrics": "routing metric value note",
+    "failures": "cause",
+}
+
+Record = dict[str, Any]
+
+
+@dataclass
+class Results:
+    """Every table starts with `variant` and `seed`, and ends with one column for each swept key."""
+
+    name: str
+    scores: pd.DataFrame
+    stages: pd.DataFrame
+    curves: pd.DataFrame
+    timeline: pd.DataFrame
+    measures: pd.DataFrame
+    metrics: pd.DataFrame
+    """Of finished trials only."""
+    failures: pd.DataFrame
+    """Every trial that has not finished, with the cause."""
+    search: pd.DataFrame
+    variants: dict[str, dict[str, Any]]
+    """Each variant's swept keys and settings."""
+    folder: str = ""
+    parts: list["Results"] = field(default_factory=list)
+    """The separate runs, if these results join several."""
+
+    @classmethod
+    def load(cls, location: str | Path) -> "Results":
+        """A run folder, or the folder of a suite."""
+        folder = Folder(location)
+        if folder.read("run.json") is None:
+            inside = sorted(
+                name for name in folder.sizes(recursive=True) if name.partition("/")[2] == "run.json"
+            )
+            if inside:
+                return cls.together([cls.of(Run.open(folder / name.partition("/")[0])) for name in inside])
+        return cls.of(Run.open(folder))
+
+    @classmethod
+    def of(cls, run: Run) -> "Results":
+        variants = run.manifest["variants"]
+        trials = [(entry, run.stages(entry)) for entry in run.entries]
+        position = {name: index for index, name in enumerate(variants)}
+        trials.sort(key=lambda trial: (position[trial[0].variant], trial[0].seed))
+        scratch = _scratch_areas(trials, variants)
+        rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in COLUMNS}
+        for entry, records in trials:
+            found = [row for record in records for row in _stage_rows(record)]
+            if len(records) == len(entry.keys):
+                found += [("metrics", row) for row in trial_metrics(records, scratch)]
+            else:
+                failure = run.manifest["failures"].get(entry.id, {"cause": "not finished"})
+                found.append(("failures", (failure["cause"],)))
+            for name, row in found:
+                rows[name].append((entry.variant, entry.seed, *row))
+        tables = {
+            name: pd.DataFrame(rows[name], columns=["variant", "seed", *COLUMNS[name].split()])
+            for name in rows
+        }
+        tables["stages"] = tables["stages"].astype({"steps_to_threshold": "Int64"})
+        for key in dict.fromkeys(key for variant in variants.values() for key in variant["swept"]):
+            values = {name: variant["swept"].get(key) for name, variant in variants.items()}
+            for table in tables.values():
+                table[swept_column(key)] = table["variant"].map(values)
+        search = pd.DataFrame(
+            run.manifest.get("search", []), columns=["variant", "seed", "objective", "status"]
+        )
+        return cls(run.manifest["name"], search=search, variants=variants, folder=str(run.folder), **tables)  # type: ignore[arg-type]
+
+    @classmethod
+    def together(cls, runs: Sequence["Results"]) -> "Results":
+        """Several runs as one, with each variant's name starting with its run's."""
+        parts = [part for run in runs for part in run.parts or [run]]
+        names = [part.name for part in parts]
+        labels = [f"{name} #{i + 1}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+        tables = {}
+        for name in (*COLUMNS, "search"):
+            frames = [getattr(part, name) for part in parts]
+            renamed = [
+                f.assign(variant=f"{label}: " + f["variant"].astype(str))
+                for label, f in zip(labels, frames, strict=True)
+            ]
+            tables[name] = pd.concat([frame for frame in renamed if len(frame)] or renamed, ignore_index=True)
+        variants = {
+            f"{label}: {name}": variant
+            for label, part in zip(labels, parts, strict=True)
+            for name, variant in part.variants.items()
+        }
+        return cls(", ".join(labels), variants=variants, parts=parts, **tables)  # type: ignore[arg-type]
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """Each metric's mean over the finished seeds, with its 95% bootstrap interval."""
+        groups = defaultdict(list)
+        for variant, routing, metric, value, note in self.metrics[
+            ["variant", *COLUMNS["metrics"].split()]
+        ].to_numpy():
+            groups[variant, routing, metric].append((value, note))
+        rows = []
+        for names, found in groups.items():
+            values, notes = zip(*found, strict=True)
+            ends = (math.nan, math.nan) if notes[0] else interval(values)
+            rows.append((*names, fmean(values), *ends, len(values), notes[0]))
+        return pd.DataFrame(
+            rows, columns=["variant", "routing", "metric", "mean", "low", "high", "seeds", "note"]
+        )
+
+    def finished(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table's rows that belong to finished trials."""
+        return (
+            table.merge(self.metrics[["variant", "seed"]].drop_duplicates())
+            if len(table) and len(self.metrics)
+            else table[:0]
+        )
+
+    @cached_property
+    def final(self) -> pd.DataFrame:
+        """The scores after each finished trial's last stage."""
+        scores = self.finished(self.scores)
+        return scores[scores["stage"] == scores.groupby("variant")["stage"].transform("max")]
+
+    @cached_property
+    def headline(self) -> dict[str, str]:
+        """Each variant's routing that needs no task label, best variant first."""
+        averages = self.summary[self.summary["metric"] == "average"]
+        ranked = averages.assign(rank=averages["routing"].map(LABEL_FREE_FIRST.index))
+        best = (
+            ranked.sort_values("rank")
+            .drop_duplicates("variant")
+            .sort_values("mean", ascending=False, kind="stable")
+        )
+        return dict(zip(best["variant"], best["routing"], strict=True))
+
+    @cached_property
+    def sample_complexity(self) -> pd.DataFrame:
+        """Steps to the threshold. A seed that never passed counts as infinite, not as missing."""
+        acting = [name for name, variant in self.variants.items() if variant["backends"]]
+        rows = []
+        for names, group in self.stages[self.stages["variant"].isin(acting)].groupby(
+            ["variant", "stage", "task"], sort=False
+        ):
+            steps = group["steps_to_threshold"].astype(float)
+            each = " ".join("never" if math.isnan(value) else f"{value:.0f}" for value in steps)
+            rows.append((*names, int(steps.count()), len(steps), censored_median(steps), each))
+        return pd.DataFrame(
+            rows, columns=["variant", "stage", "task", "passed", "seeds", "median", "by_seed"]
+        )
+
+    def write(self, folder: Folder) -> None:
+        for name in (*COLUMNS, "search", "summary"):
+            if len(table := getattr(self, name)) or name in ("scores", "stages"):
+                folder.write(f"{name}.csv", to_csv(table))
+            else:
+                folder.remove(f"{name}.csv")
+
+
+def swept_column(key: str) -> str:
+    """stages.csv has a `steps` of its own."""
+    return "sweep.steps" if key == "steps" else key
+
+
+def _stage_rows(record: Record) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    stage = record["stage"]
+    yield "stages", tuple(record[name] for name in COLUMNS["stages"].split())
+    for name in ("scores", "measures"):
+        yield from ((name, (stage, *row)) for row in record[name])
+    for steps, readings in record["curve"]:
+        yield from (("curves", (stage, record["task"], steps, *reading)) for reading in readings.items())
+    for steps, scores in record["timeline"]:
+        yield from (("timeline", (stage, steps, *score)) for score in scores)
+
+
+def _areas(records: list[Record]) -> dict[int, float]:
+    """Until a stage's first episode ends, its return counts as zero."""
+    return {
+        record["stage"]: metrics.area(
+            [(steps, readings.get("return", 0)) for steps, readings in record["curve"]]
+        )
+        for record in records
+        if any("return" in readings for _, readings in record["curve"])
+    }
+
+
+def _scratch_areas(trials: list[tuple[Entry, list[Record]]], variants: dict[str, Any]) -> dict[str, float]:
+    found = defaultdict(list)
+    for entry, records in trials:
+        if variants[entry.variant]["settings"]["method"] == "scratch":
+            tasks = {record["stage"]: record["task"] for record in records}
+            for stage, value in _areas(records).items():
+                found[tasks[stage]].append(value)
+    return {task: fmean(values) for task, values in found.items()}
+
+
+def trial_metrics(records: list[Record], scratch: dict[str, float]) -> Iterator[tuple[str, str, float, str]]:
+    """The routing, name, value and, where there is no value, the reason."""
+    learned, areas = {record["stage"]: record["task"] for record in records}, _areas(records)
+    untrained = {task: value for task, name, _, value in records[0]["measures"] if name == "untrained"}
+    for routing in dict.fromkeys(routing for _, routing, _ in records[-1]["scores"]):
+        scores = {
+            (r["stage"], task): score for r in records for task, kind, score in r["scores"] if kind == routing
+        }
+        history = metrics.History(scores, learned, untrained, areas, scratch)
+        for name, metric in metrics.METRICS.items():
+            try:
+                yield routing, name, metric(history), ""
+            except metrics.Undefined as reason:
+                yield routing, name, math.nan, str(reason)

@@ -1,0 +1,1 @@
+"""Every setting of an experiment, validated. Nothing here imports torch or Ray."""

@@ -1,0 +1,82 @@
+"""Labelled images in memory, and the built-in sources of them."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from sidelong.errors import SidelongError, cause
+from sidelong.locations import data_folder
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Images are uint8, [N, H, W] or [N, H, W, C]; labels index `classes`."""
+
+    train_images: np.ndarray
+    train_labels: np.ndarray
+    test_images: np.ndarray
+    test_labels: np.ndarray
+    classes: tuple[str, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.train_images.shape[1:]
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256(repr((self.shape, self.classes)).encode())
+        for array in (self.train_images, self.train_labels, self.test_images, self.test_labels):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+def held_out(labels: np.ndarray, parts: int) -> np.ndarray:
+    """A fixed random choice of one in `parts` images of each class, and at least one if it has two."""
+    random, chosen = np.random.default_rng(0), np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        rows = random.permutation(np.flatnonzero(labels == label))
+        chosen[rows[: min(len(rows) - 1, max(1, len(rows) // parts))]] = True
+    return chosen
+
+
+def digits() -> dict[str, Any]:
+    from sklearn.datasets import load_digits
+
+    data = load_digits()
+    return {"x": (data.images * (255 / 16)).round().astype(np.uint8), "y": data.target}
+
+
+def torchvision_data(name: str) -> dict[str, Any]:
+    """Only the driver calls this, under a lock, so that runs side by side download once."""
+    import torchvision
+
+    kind, root = getattr(torchvision.datasets, name), data_folder()
+    try:
+        train, test = kind(root, train=True), kind(root, train=False)
+    except (RuntimeError, OSError, ValueError, AssertionError):  # Missing, or still being unpacked.
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            with FileLock(root / f"{name}.lock"):
+                train, test = kind(root, train=True, download=True), kind(root, train=False)
+        except (RuntimeError, OSError, ValueError, AssertionError) as error:
+            raise SidelongError(
+                f"{name} could not be downloaded or read ({cause(error)[:200]}). {manual_steps(name)}"
+            ) from error
+    arrays = {"x_train": train.data, "y_train": train.targets, "x_test": test.data, "y_test": test.targets}
+    return {key: np.asarray(value) for key, value in arrays.items()}
+
+
+def manual_steps(name: str) -> str:
+    import torchvision
+
+    kind, root = getattr(torchvision.datasets, name), data_folder()
+    if hasattr(kind, "resources"):
+        files = ", ".join(file.removesuffix(".gz") for file, _ in kind.resources)
+        step = f"Put the unpacked files {files} in {root / name / 'raw'}"
+    else:
+        step = f"Unpack {kind.filename} so that {root / kind.base_folder} exists"
+    return f"{step}, or set SIDELONG_DATA to the folder that torchvision uses."

@@ -1,0 +1,130 @@
+"""Image classification, as the stage loop sees it."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sidelong.agent.agent import Agent
+from sidelong.agent.loaded import posterior_uncertainty
+from sidelong.agent.routing import Router
+from sidelong.bayes.variational import Variational
+from sidelong.compute.weights import fingerprint
+from sidelong.curriculum import Assessment, Curriculum, Journal, Measure, Outcome, Score, Task
+from sidelong.networks.distributions import Categorical, exclusion
+from sidelong.networks.model import apply_all
+from sidelong.settings.variant import Settings
+from sidelong.supervised.datasets import Dataset
+from sidelong.supervised.lesson import Examples, ImageLesson
+
+
+class Images:
+    def __init__(self, curriculum: Curriculum, settings: Settings, datasets: dict[str, Dataset]) -> None:
+        self.curriculum, self.settings, self.datasets = curriculum, settings, datasets
+        self._examples: dict[tuple[str, bool], Examples] = {}
+        self._results: dict[tuple[bytes, str], Tensor] = {}
+
+    def _load(self, task: Task, agent: Agent, scored: bool) -> Examples:
+        """A task's images as the experts take them, so that a pretrained base sees each image once."""
+        key = (task.name, scored)
+        if key not in self._examples:
+            self._examples = {k: v for k, v in self._examples.items() if k[1] or scored or agent.base}
+            device = next(agent.parameters(), torch.empty(0)).device
+            arrays = task.source.load(self.datasets[task.source.digest], scored)
+            images, labels = (torch.from_numpy(array).to(device) for array in arrays)
+            self._examples[key] = apply_all(agent.encode, images), labels
+        return self._examples[key]
+
+    def teach(self, index: int, agent: Agent, journal: Journal) -> Outcome:
+        *earlier, task = self.curriculum.tasks[: index + 1]
+        others = {other.name: other for other in earlier if other.name != task.name}
+        examples = self._load(task, agent, scored=False)
+        lesson = ImageLesson(
+            examples,
+            lambda: [self._load(other, agent, scored=False) for other in others.values()],
+            task.steps,
+            Categorical(agent.shape, agent.allowed(len(agent.stages) - 1), examples[0].device),
+            self.settings,
+            journal,
+        )
+        agent.method().learn(agent.experts[-1], agent, lesson)
+        return Outcome(lesson.steps or lesson.size, None, {})
+
+    def clues(self, index: int, agent: Agent, seen: dict[str, Tensor]) -> Examples:
+        return self._load(self.curriculum.tasks[index], agent, scored=False)
+
+    @torch.no_grad()
+    def assess(self, agent: Agent, routings: Sequence[str]) -> Assessment:
+        router, result = Router(agent), Assessment()
+        modules = [agent.experts[stage] for stage in router.stages] + list(agent.identifiers)
+        prints: dict[nn.Module, bytes] = {module: fingerprint(module) for module in modules}
+        # What frozen parts make of each task is worked out once, not after every stage.
+        self._results = {
+            key: value for key, value in self._results.items() if key[0] in (b"", *prints.values())
+        }
+        for task in self.curriculum.scored:
+            self._assess_task(task, router, prints, routings, result)
+        return result
+
+    def _once(self, owner: bytes, task: Task, function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        if (owner, task.name) not in self._results:
+            self._results[owner, task.name] = apply_all(function, inputs)
+        return self._results[owner, task.name]
+
+    def _assess_task(
+        self,
+        task: Task,
+        router: Router,
+        prints: dict[nn.Module, bytes],
+        routings: Sequence[str],
+        result: Assessment,
+    ) -> None:
+        agent, names = router.agent, list(router.agent.tasks)
+        inputs, labels = self._load(task, agent, scored=True)
+
+        def logits(number: int) -> Tensor:
+            stage = router.stages[number]
+            owner = prints[agent.experts[stage]]
+            return router.parameters_of(number, self._once(owner, task, agent.experts[stage], inputs))
+
+        def score(routing: str, correct: Tensor) -> None:
+            result.scores.append(Score(task.name, routing, int(correct.sum()) / len(correct)))
+
+        if "none" in routings:
+            score("none", logits(router.newest).argmax(1) == labels)
+        if "oracle" in routings and task.name in names:
+            own = logits(names.index(task.name) if router.routed else router.newest)
+            score("oracle", (own + exclusion(own.shape[1], task.allowed).to(own)).argmax(1) == labels)
+        if not {"batch", "inferred"} & set(routings):
+            return
+        features = self._once(b"", task, agent.identifiers[0].describe, inputs)
+        identifiers = [agent.identifiers[stage] for stage in router.stages]
+        evidence = torch.stack([self._once(prints[each], task, each, features) for each in identifiers], 1)
+        if "batch" in routings:
+            score("batch", logits(int(evidence.mean(0).argmax())).argmax(1) == labels)
+        if "inferred" in routings:
+            chosen = evidence.argmax(1)
+            correct = (
+                apply_all(
+                    lambda rows: router.follow(chosen[rows], inputs[rows]).argmax(1),
+                    torch.arange(len(labels)),
+                )
+                == labels
+            )
+            score("inferred", correct)
+            result.add_routing(task.name, names, chosen, router.known(evidence))
+        if task.name == agent.stages[-1].task and isinstance(agent.experts[-1], Variational):
+            result.measures += _uncertainty(task, agent, inputs, logits(router.newest).argmax(1) == labels)
+
+
+def _uncertainty(task: Task, agent: Agent, inputs: Tensor, correct: Tensor) -> list[Measure]:
+    """The newest expert's mean uncertainty on up to 500 images it gets right, and on those it gets wrong."""
+    measures = []
+    for detail, rows in (("right", correct), ("wrong", ~correct)):
+        if rows.any():
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)
+                total, epistemic = posterior_uncertainty(agent, len(agent.stages) - 1, inputs[rows][:500], 8)
+            measures.append(Measure(task.name, "entropy", detail, float(total.mean())))
+            measures.append(Measure(task.name, "epistemic", detail, float(epistemic.mean())))
+    return measures
