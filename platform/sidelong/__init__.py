@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from sidelong.errors import SidelongError
 
 if TYPE_CHECKING:
-    from sidelong.experiment.sources import load
     from sidelong.experiment.runner import run
+    from sidelong.experiment.sources import load
     from sidelong.identifiers.base import Identifier
     from sidelong.methods.base import Method
     from sidelong.results.tables import Results

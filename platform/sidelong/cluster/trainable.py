@@ -23,12 +23,10 @@ def train(
     """A fault in the trial itself would only recur, so it is reported. Tune retries lost workers."""
     restore_home()
     import_from(code if code.is_dir() else Path.cwd())
-    import torch
-
+    from sidelong.compute.process import prepare_process
     from sidelong.experiment.stages import StageLoop
 
-    torch.set_num_threads(math.ceil(resources.cpus))
-    torch.set_flush_denormal(True)  # Adam's memory of idle weights decays into slow denormals.
+    prepare_process(math.ceil(resources.cpus))
     trial: Trial = config["trial"]
     latest = {"percent": 0.0, "objective": -math.inf}
 

@@ -29,6 +29,8 @@ from sidelong.locations import cache_folder
 
 Function = Callable[..., Sequence[Tensor]]
 
+_INDUCTOR = {"assert_indirect_indexing": False, "cpp.enable_floating_point_contract_flag": "fast"}
+
 log = logging.getLogger(__name__)
 _tracing = ContextVar("tracing", default=False)
 
@@ -66,7 +68,7 @@ def _compile(function: Function, example: Sequence[Tensor], ragged: int) -> Func
     graph, captured = _trace(function, example, symbolic=False)
     signature = [(t.dtype, t.shape, t.stride()) for t in (*example, *captured)]
     machine = (torch.__version__, platform.machine(), _cpu_features(), torch.get_num_threads())
-    digest = hashlib.sha256(repr((graph.code, signature, ragged, machine)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((graph.code, signature, ragged, machine, _INDUCTOR)).encode()).hexdigest()
     path = cache_folder() / "compiled" / f"{digest[:32]}.pt2"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
@@ -168,7 +170,9 @@ def _build(graph: fx.GraphModule, inputs: list[Tensor], ragged: int, path: Path)
         )
         partial = path.with_suffix(".partial.pt2")
         aoti_compile_and_package(
-            program, package_path=str(partial), inductor_configs={"cpp.threads": torch.get_num_threads()}
+            program,
+            package_path=str(partial),
+            inductor_configs=_INDUCTOR | {"cpp.threads": torch.get_num_threads()},
         )
     partial.replace(path)
 

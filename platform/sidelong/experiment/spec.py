@@ -107,7 +107,7 @@ def _experiment(raw: dict[str, Any], origin: str, folder: Path, overrides: dict[
             varied = [key for grid in outline.sweep for key in keys.flattened(grid)]
         # Choosing another method on the command line may leave the file's settings unused.
         narrowed = any(key.partition(".")[0] in ("method", "sweep") for key in overrides)
-        check_used([*overrides, *varied, *([] if narrowed else keys.flattened(document))], variants)
+        check_used([*overrides, *([] if narrowed else [*varied, *keys.flattened(document)])], variants)
     return Experiment(origin, outline.name or Path(origin).stem, folder, outline, document, variants)
 
 

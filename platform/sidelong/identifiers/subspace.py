@@ -23,7 +23,7 @@ class Subspace(Identifier):
     constants: Tensor
     noise: Tensor
 
-    def __init__(self, inputs: Inputs, rank: int = 60, clusters: int = 16) -> None:
+    def __init__(self, inputs: Inputs, rank: int = 40, clusters: int = 16) -> None:
         super().__init__(inputs)
         self.rank, self.clusters = rank, clusters
         self.edges = Edges(*inputs.shape[:2]) if inputs.kind == "image" else None

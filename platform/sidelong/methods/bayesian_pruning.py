@@ -6,7 +6,7 @@ from sidelong.agent.agent import Agent
 from sidelong.bayes.pruning import prune
 from sidelong.bayes.variational import Variational
 from sidelong.methods.base import Lesson, Training
-from sidelong.methods.plain import over_frozen_bottom
+from sidelong.methods.plain import centre_features, over_frozen_bottom
 from sidelong.methods.side_tuning import SideTuning, blend_of
 from sidelong.networks.model import Model
 from sidelong.networks.network import Network
@@ -27,6 +27,7 @@ class BayesianPruning(SideTuning):
     def learn(self, expert: Model, agent: Agent, lesson: Lesson) -> None:
         self.initialise(expert, agent, lesson)
         if isinstance(expert, Variational):
+            centre_features(expert.inner, agent, lesson)
             weight = expert.prior.new_tensor(self.settings.bayes.kl_weight / lesson.size)
             lesson.train(expert, Training(penalty=lambda _: weight * expert.divergence()))
         else:

@@ -35,6 +35,11 @@ class Categorical:
         log_p = self.parameters(outputs).log_softmax(1)
         return -(log_p.exp() * log_p).sum(1)
 
+    def narrowness(self, outputs: Tensor) -> Tensor:
+        """The mean of −log p over the allowed choices. Unlike entropy, it still pulls as p nears 0."""
+        allowed = (self.mask == 0).float()
+        return -(self.parameters(outputs).log_softmax(1) * (allowed / allowed.sum())).sum(1)
+
     def divergence(self, target: Tensor, outputs: Tensor) -> Tensor:
         """KL(target ‖ outputs), where `target` holds parameters, as `parameters` gives them."""
         log_p = target.log_softmax(1)
@@ -72,6 +77,9 @@ class Gaussian:
 
     def entropy(self, outputs: Tensor) -> Tensor:
         return (self.parameters(outputs)[:, self.size :] + math.log(2 * math.pi * math.e) / 2).sum(1)
+
+    def narrowness(self, outputs: Tensor) -> Tensor:
+        return -self.entropy(outputs)
 
     def divergence(self, target: Tensor, outputs: Tensor) -> Tensor:
         mean_p, log_p = target.split(self.size, 1)

@@ -49,12 +49,19 @@ class Frozen(nn.Module):
 class TopOnly(Model):
     """A trainable top over a frozen bottom."""
 
+    centre: Tensor
+
     def __init__(self, bottom: nn.Module, top: nn.Module) -> None:
         super().__init__()
         self.bottom, self.top = Frozen(bottom), top
+        self.register_buffer("centre", torch.tensor(0.0))
+
+    def centre_on(self, inputs: Tensor) -> None:
+        """Subtract these inputs' mean features. A bottom made for another task leaves them far off zero."""
+        self.centre = apply_all(self.bottom, inputs).mean(0)
 
     def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        return (self.bottom(inputs),)
+        return (self.bottom(inputs) - self.centre,)
 
     def finish(self, *prepared: Tensor) -> Tensor:
         return self.top(*prepared)

@@ -35,14 +35,15 @@ def ppo_loss(
 
     Args:
         columns: [3, B]: each action's old log-probability, its advantage, and the value target.
-        weights: The clip range, and the weights of the value loss and of the entropy bonus.
+        weights: The clip range, and the weights of the value loss, the entropy bonus and the barrier.
     """
     old_log_prob, advantage, target = columns.unbind()
-    clip, value_weight, entropy_weight = weights.unbind()
+    clip, value_weight, entropy_weight, barrier = weights.unbind()
     ratio = (distribution.log_prob(outputs, actions) - old_log_prob).exp()
     surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
     value_error = (outputs[:, 0] - target).square()
-    return (value_weight * value_error - surrogate - entropy_weight * distribution.entropy(outputs)).mean()
+    breadth = entropy_weight * distribution.entropy(outputs) - barrier * distribution.narrowness(outputs)
+    return (value_weight * value_error - surrogate - breadth).mean()
 
 
 class Updater:
@@ -64,11 +65,12 @@ class Updater:
         loss = ppo_loss(outputs, actions, columns, weights, self.distribution)
         return self.how.loss(loss, Batch(tuple(prepared), outputs))
 
-    def update(self, rollout: Rollout, rewards: np.ndarray, fade: float) -> float:
+    def update(self, rollout: Rollout, rewards: np.ndarray, fade: float, exploring: float) -> float:
         """Train on the rollout with these rewards, and return the last loss.
 
         Args:
             fade: Scales the learning rate and the entropy bonus.
+            exploring: Scales the barrier.
         """
         settings, rows = self.settings, np.flatnonzero(rollout.real)
 
@@ -86,7 +88,14 @@ class Updater:
         )
         first, kinds = distinct(rollout.hashes.ravel()[rows])
         prepared = prepare_all(self.expert, real_rows(rollout.observations, rows[first]))
-        weights = gain.new_tensor([settings.clip, settings.value_weight, settings.entropy * fade])
+        weights = gain.new_tensor(
+            [
+                settings.clip,
+                settings.value_weight,
+                settings.entropy * fade,
+                settings.barrier * exploring * fade,
+            ]
+        )
 
         order = np.concatenate([self.random.permutation(len(rows)) for _ in range(settings.epochs)])
         count = max(1, round(len(order) / settings.minibatch))

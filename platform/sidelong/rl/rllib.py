@@ -199,7 +199,9 @@ class RolloutPPO(PPO):
             fade = min(1.0, left / job.settings.anneal) if job.settings.anneal else 1.0
             rollout = self._sample()
             self.tally.count(rollout, current, self.updater.random)
-            self.loss = self.updater.update(rollout, self.tally.training_rewards(rollout, job.settings), fade)
+            rewards = self.tally.training_rewards(rollout, job.settings)
+            exploring = self.tally.exploring * (job.shape.inputs.kind == "grid")
+            self.loss = self.updater.update(rollout, rewards, fade, exploring)
         sampled = self.tally.steps - start
         self.metrics.log_value(
             (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), sampled, reduce="lifetime_sum"

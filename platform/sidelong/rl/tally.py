@@ -52,11 +52,17 @@ class Tally:
         before = np.where(real[rows - 1, copies] & (rows > 0), rows - 1, rows)
         self.seen.append(np.stack([observations[rows, copies], observations[before, copies]]))
 
+    @property
+    def exploring(self) -> float:
+        """1 while a MiniGrid task earns nothing, falling to 0 as its returns near 1."""
+        return 1 - float(np.clip(self.recent.mean(), 0, 1)) if len(self.recent) else 1.0
+
     def training_rewards(self, rollout: Rollout, settings: PPO) -> np.ndarray:
         """The rewards plus the novelty bonus, scaled down if discounted returns are larger than 1."""
         self.rollouts += 1
         horizon = min(1 / (1 - settings.gamma + 1e-9), rollout.real.sum() / max(1, rollout.ended.sum()))
         self.squares += float(horizon * np.abs(rollout.rewards).sum() / rollout.real.sum()) ** 2
         scale = max(1.0, (self.squares / self.rollouts) ** 0.5)
-        mastery = float(np.clip(self.recent.mean(), 0, 1)) if len(self.recent) else 0.0
-        return (rollout.rewards / scale + settings.novelty * (1 - mastery) * rollout.novel).astype(np.float32)
+        return (rollout.rewards / scale + settings.novelty * self.exploring * rollout.novel).astype(
+            np.float32
+        )

@@ -21,15 +21,15 @@ class PPO(Section):
     """Steps in one gradient."""
     lr: Positive = 2e-3
     """Adam's learning rate."""
-    anneal: Fraction = 0.0
+    anneal: Fraction = 0.25
     """The last share of the budget, over which the learning rate and entropy bonus fall to zero."""
-    gamma: Fraction = 0.99
+    gamma: Fraction = 0.98
     """The discount."""
     gae_lambda: Fraction = 0.95
     """λ of generalised advantage estimation."""
     clip: Positive = 0.2
     """How far the probability ratio may move from 1."""
-    entropy: Weight = 0.01
+    entropy: Weight = 0.003
     """Weight of the entropy bonus."""
     value_weight: Weight = 0.5
     """Weight of the value loss."""
@@ -37,8 +37,10 @@ class PPO(Section):
     """Largest norm of a gradient."""
     advantage_floor: Weight = 0.05
     """Added to the advantages' standard deviation, so that noise is not amplified. Plain PPO: 0."""
-    novelty: Weight = 0.005
+    novelty: Weight = 0.007
     """MiniGrid: bonus for a view new to the episode. It fades as returns rise. Plain PPO: 0."""
+    barrier: Weight = 0.012
+    """MiniGrid: keeps rarely useful actions from dying out. It fades as returns rise. Plain PPO: 0."""
 
     def model_post_init(self, _: Any) -> None:
         if self.minibatch > self.envs * self.horizon:

@@ -38,9 +38,9 @@ class Bayes(Section):
     """Standard deviation of the prior, or of its wide part."""
     narrow_std: Positive = 0.0025
     """Standard deviation of the mixture's narrow part."""
-    initial_std: Positive = 0.01
+    initial_std: Positive = 0.003
     """Where each weight's σ starts."""
-    kl_weight: Weight = 0.01
+    kl_weight: Weight = 0.001
     """Weight of the KL divergence for each training sample. The exact ELBO has 1."""
 
 

@@ -1,0 +1,117 @@
+"""Sidelong on the same work, through its real stage loop."""
+
+import contextlib
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks import work
+from sidelong.cluster.start import connected
+from sidelong.compute.process import prepare_process
+from sidelong.experiment import spec
+from sidelong.experiment.folder import Folder
+from sidelong.experiment.journal import StageJournal
+from sidelong.experiment.records import Run, agent_file
+from sidelong.experiment.stages import StageLoop
+from sidelong.experiment.trials import Planner
+from sidelong.results.tables import Results
+
+REFERENCE = {
+    "network": "conv",
+    "ppo": {
+        "envs": work.ENVS,
+        "horizon": work.HORIZON,
+        "epochs": work.EPOCHS,
+        "minibatch": work.MINIBATCH,
+        "lr": work.LR,
+        "gamma": work.GAMMA,
+        "entropy": work.ENTROPY,
+    }
+    | dict.fromkeys(("anneal", "advantage_floor", "novelty", "barrier"), 0),
+    "evaluation": {"episodes": 1},
+}
+
+
+def learn(document: dict[str, Any]) -> tuple[Results, bytes]:
+    """One trial in this process: its results and its agent's file."""
+    prepare_process(1)
+    planner = Planner(spec.load(document)[1][0])
+    (trial,) = planner.trials()
+    with tempfile.TemporaryDirectory() as path:
+        run = Run.begin(folder := Folder(path), planner.experiment, [trial])
+        StageLoop(trial, planner.supplies, folder).run()
+        return Results.of(run), folder.read(agent_file(trial.stages[-1].score)) or b""
+
+
+class _Enough(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _watched(
+    enough: Any = lambda stage, points: False,
+) -> Iterator[dict[int, list[tuple[float, int, float]]]]:
+    """Note the time, steps and return at each curve point, by stage, and stop once there are enough."""
+    stages: dict[int, list[tuple[float, int, float]]] = {}
+    record = StageJournal.record
+
+    def watch(journal: StageJournal, steps: int, readings: dict[str, float]) -> None:
+        record(journal, steps, readings)
+        stage = int(str(journal.names[1]))
+        stages.setdefault(stage, [(time.time() - journal.seconds, 0, 0.0)]).append(
+            (time.time(), steps, readings.get("return", 0))
+        )
+        if enough(stage, stages[stage]):
+            raise _Enough
+
+    StageJournal.record = watch
+    with contextlib.suppress(_Enough):
+        yield stages
+    StageJournal.record = record
+
+
+def _rate(points: list[tuple[float, int, float]]) -> work.Figures:
+    """From the first curve point on, as the peers are timed after their first step."""
+    (start, first, _), (end, last, _) = points[1], points[-1]
+    return {"rate": (last - first) / (end - start), "ready": start}
+
+
+def ppo(seconds: float, side_tuning: bool = False, compile: bool | None = None) -> work.Figures:
+    tasks = [{"env": "MiniGrid-Empty-5x5-v0", "steps": work.ROLLOUT}] * side_tuning + [work.ENV]
+    with (
+        connected(cpus=1),
+        _watched(
+            lambda stage, points: stage == len(tasks) and points[-1][0] - points[1][0] > seconds
+        ) as stages,
+    ):
+        learn(REFERENCE | {"tasks": tasks, "compile": compile})
+    return _rate(stages[len(tasks)])
+
+
+def to_threshold(seeds: int, budget: int, reference: bool) -> list[work.Figures]:
+    """Timed from the stage's start, to the first curve point past the threshold, on a warm worker."""
+    found = []
+    with connected(cpus=1):
+        for seed in [seeds, *range(seeds)]:
+            with _watched(lambda _, points: points[-1][2] > work.THRESHOLD) as stages:
+                learn(
+                    (REFERENCE if reference else {"evaluation": {"episodes": 1}})
+                    | {"tasks": [work.ENV], "seeds": [seed], "steps": budget}
+                )
+            (start, _, _), (end, steps, mean) = stages[1][0], stages[1][-1]
+            found.append(
+                {"seconds": end - start, "steps": steps}
+                if mean > work.THRESHOLD
+                else {"seconds": math.inf, "steps": math.inf}
+            )
+    return found[1:]
+
+
+def classifier(epochs: int) -> work.Figures:
+    with _watched() as stages:
+        results, _ = learn(
+            {"tasks": "mnist", "train": {"epochs": epochs, "dropout": 0}, "prune": 0, "compile": True}
+        )
+    return _rate(stages[1]) | {"accuracy": float(results.scores.score.iloc[0])}
