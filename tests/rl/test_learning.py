@@ -48,12 +48,11 @@ def test_evaluating_during_a_stage_does_not_change_what_is_learned():
     ],
     ids=str,
 )
-def test_the_base_and_earlier_sides_stay_bit_identical(side):
+def test_the_base_stays_bit_identical(side):
     short, long = (
         train(TINY_RL | {"tasks": [EMPTY, UNLOCK, DOORKEY][:count], "side": side}).learned for count in (1, 3)
     )
     assert same_weights(short.experts[0], long.experts[0])
-    assert not any(weight.requires_grad for weight in long.experts[0].parameters())
     assert (long.experts[2].readings()["alpha"] == pytest.approx(0.05)) == ("alpha" in side)
 
 

@@ -52,7 +52,7 @@ class LoadedAgent:
             raise SidelongError(f"expected one {wanted} or a batch of them, not {list(array.shape)}.")
         if wanted.kind != "vector" and array.dtype.kind not in "iu":
             raise SidelongError(f"expected raw integers from 0 to 255, not {array.dtype}.")
-        return torch.tensor(np.ascontiguousarray(array), dtype=blank(wanted).dtype)
+        return torch.tensor(array.copy(), dtype=blank(wanted).dtype)
 
     @torch.no_grad()
     def act(

@@ -13,12 +13,10 @@ from sidelong.settings.plan import Resources
 
 def _node_types() -> list[tuple[dict[str, float], int]]:
     """The resources of each node there is, and of each kind that the autoscaler may add, with how many."""
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig
-    from ray.experimental.internal_kv import _internal_kv_get
+    from ray._private.state import state
 
     nodes = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    stored = _internal_kv_get(b"__autoscaler_cluster_config", namespace=b"__autoscaler")
-    groups = ClusterConfig.FromString(stored).node_group_configs if stored else []
+    groups = config.node_group_configs if (config := state.get_cluster_config()) else []
     return nodes + [
         (dict(g.resources), g.max_count if g.max_count >= 0 else 10**6) for g in groups if g.max_count
     ]

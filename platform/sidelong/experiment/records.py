@@ -68,7 +68,7 @@ class Run:
         replaces = earlier.manifest["replaces"] if earlier else []
         if earlier and not {entry.id for entry in earlier.entries} <= {trial.id for trial in trials}:
             earlier.set_aside()
-            earlier, replaces = None, [*replaces, earlier.manifest["id"]]
+            replaces, earlier = [*replaces, earlier.manifest["id"]], None
         variants = {
             trial.variant: {
                 "swept": trial.swept,

@@ -56,6 +56,7 @@ class StageLoop:
         runners: int = 0,
     ) -> None:
         self.trial, self.folder, self.device, self._send = trial, folder, device, send
+        self._supplies = supplies
         self.domain = _domain(trial, supplies, runners)
         self.agent = _first_agent(trial, supplies).to(device)
         self._event, self._sent = Event(), time.monotonic()
@@ -185,9 +186,8 @@ class StageLoop:
         stage = self.agent.stages[0]
         if len(self.agent.stages) > 1 or len(self.trial.curriculum.scored) == 1:
             return []
+        blank = _first_agent(self.trial, self._supplies)
         _seed_everything(self.trial.seed, "untrained")
-        blank = copy.deepcopy(self.agent)
-        blank.stages, blank.experts, blank.identifiers = [], type(blank.experts)(), type(blank.experts)()
         recipe = stage.recipe.model_copy(update={"method": "fine-tuning"})
         blank.grow(Stage(stage.task, tuple(range(stage.shape.size)), stage.shape, recipe))
         scores = self.domain.assess(blank.to(self.device), ["none"]).scores

@@ -60,7 +60,7 @@ def _drop_provenance(model: onnx.ModelProto) -> None:
     """The exporter notes the source file and line of every node."""
     graph = model.graph
     del graph.value_info[:]
-    nodes = [node for owner in (graph, *model.functions) for node in owner.node]
+    nodes = [*graph.node, *(node for function in model.functions for node in function.node)]
     for part in (model, graph, *nodes, *graph.input, *graph.output, *graph.initializer):
-        del part.metadata_props[:]
+        part.ClearField("metadata_props")
         part.ClearField("doc_string")

@@ -48,6 +48,7 @@ class Policy(nn.Module):
     def __init__(self, description: dict[str, Any], shape: Shape) -> None:
         super().__init__()
         self.rllib = "rllib" in description
+        self.model: Any
         if self.rllib:
             self.model = _rl_module(description, shape)
         else:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,13 +78,13 @@ def training_curves(results: Results) -> Figures:
     main = "return" if (curves["name"] == "return").any() else "loss"
     for name, reading, label in (
         ("learning", main, f"training {main}"),
-        ("alpha", "alpha", "α, the side's share"),
+        ("alpha", "alpha", "side's share α"),
     ):
         rows = curves[curves["name"] == reading]
         if not len(rows) or (name == "alpha" and rows.groupby("variant")["value"].nunique().max() == 1):
             continue
         groups = rows.groupby(["stage", "task"], sort=False)
-        title = f"{label[0].upper() if name != 'alpha' else label[0]}{label[1:]} (routing none, {seeds_text(rows)}, 95% intervals)"
+        title = f"The {label} (routing none, {seeds_text(rows)}, 95% intervals)"
         figure, grid = panels(len(groups), title)
         for axes, ((stage, task), panel) in zip(grid, groups, strict=True):
             for variant, group in panel.groupby("variant", sort=False):
@@ -155,7 +156,9 @@ def sweeps(results: Results) -> Figures:
             for line, group in part.groupby("line", sort=False):
                 seeds = group.groupby(["x", "seed"])[column].mean().groupby("x")
                 means, ends = seeds.mean(), np.array([interval(values) for _, values in seeds]).T
-                style = look(order.index(line)) | ({"linestyle": "none"} if isinstance(ticks[0], str) else {})
+                style: dict[str, Any] = look(order.index(line)) | (
+                    {"linestyle": "none"} if isinstance(ticks[0], str) else {}
+                )
                 offset = 0.3 * (order.index(line) / len(order) - 0.25)
                 label = None if line == "bytes" else str(line) or None
                 axes.errorbar(
@@ -182,7 +185,7 @@ def sample_complexity(results: Results) -> Figures:
         rows.groupby(["stage", "task"], sort=False),
         next(iter(results.variants.values()))["settings"]["threshold"],
     )
-    title = f"Steps until the training return passes {threshold:g}; × never did (routing none, {seeds_text(rows)})"
+    title = f"Steps to a training return over {threshold:g}; × is never (routing none, {seeds_text(rows)})"
     figure, grid = panels(len(groups), title, (4.8, 1.2 + 0.33 * groups["variant"].nunique().max()))
     for axes, ((stage, task), panel) in zip(grid, groups, strict=True):
         variants = list(dict.fromkeys(panel["variant"]))

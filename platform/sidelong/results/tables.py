@@ -93,7 +93,7 @@ class Results:
         search = pd.DataFrame(
             run.manifest.get("search", []), columns=["variant", "seed", "objective", "status"]
         )
-        return cls(run.manifest["name"], search=search, variants=variants, folder=str(run.folder), **tables)  # type: ignore[arg-type]
+        return cls(run.manifest["name"], search=search, variants=variants, folder=str(run.folder), **tables)
 
     @classmethod
     def together(cls, runs: Sequence["Results"]) -> "Results":
@@ -114,7 +114,7 @@ class Results:
             for label, part in zip(labels, parts, strict=True)
             for name, variant in part.variants.items()
         }
-        return cls(", ".join(labels), variants=variants, parts=parts, **tables)  # type: ignore[arg-type]
+        return cls(", ".join(labels), variants=variants, parts=parts, **tables)
 
     @cached_property
     def summary(self) -> pd.DataFrame:

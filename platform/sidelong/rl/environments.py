@@ -122,7 +122,9 @@ def _adapt_observations(env: gym.Env) -> tuple[gym.Env, Inputs]:
             env = TransformObservation(env, lambda image: np.moveaxis(image, 0, -1), moved)
         return env, Inputs("image", shape)
     size = spaces.flatdim(space)
-    env = TransformObservation(env, lambda x: np.float32(spaces.flatten(space, x)), _vectors(size))
+    env = TransformObservation(
+        env, lambda x: np.asarray(spaces.flatten(space, x), np.float32), _vectors(size)
+    )
     return env, Inputs("vector", (size,))
 
 

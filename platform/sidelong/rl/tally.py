@@ -42,7 +42,7 @@ class Tally:
         self._set_aside(rollout.observations[:, copies], real, random)
 
     def _set_aside(self, observations: np.ndarray, real: np.ndarray, random: np.random.Generator) -> None:
-        """Sample the whole of training: an identifier that knows only expert play cannot undo a wrong guess."""
+        """Sample the whole of training: knowing only expert play, an identifier cannot undo a wrong guess."""
         rows, copies = real.nonzero()
         self.latest = observations[rows, copies]
         eligible = np.flatnonzero(rows > 0) if rows.any() else np.arange(len(rows))

@@ -10,7 +10,7 @@ from sidelong.errors import suggestion
 
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?) ?([km%]?)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, '\u00a0\u202f])\d{3}(\1\d{3})*")
-_SCALES = {"": 1, "k": 1000, "m": 1_000_000, "%": Decimal("0.01")}
+_SCALES: dict[str, int | Decimal] = {"": 1, "k": 1000, "m": 1_000_000, "%": Decimal("0.01")}
 
 
 def number(value: Any) -> Any:

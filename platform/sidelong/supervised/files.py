@@ -77,7 +77,7 @@ def read_folder(folder: Path, size: int | None) -> dict[str, np.ndarray]:
     files = {part: _labelled(path) for part, path in parts.items()}
     sizes = {_open(path).size for found in files.values() for path, _ in found} if not size else set()
     width, height = size or MIXED_SIZE, size or MIXED_SIZE
-    if len(sizes) == 1 and max(*sizes) <= LARGEST_KEPT_SIDE:
+    if len(sizes) == 1 and max(max(sizes)) <= LARGEST_KEPT_SIDE:
         width, height = sizes.pop()
     images = {
         part: np.stack([conform(_open(path), (height, width, 3)) for path, _ in found])

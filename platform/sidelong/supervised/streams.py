@@ -53,7 +53,7 @@ class View:
             images = pixels.take(order, 1).reshape(images.shape)
         if self.angle:
             bilinear = Image.Resampling.BILINEAR
-            images = np.stack([Image.fromarray(image).rotate(self.angle, bilinear) for image in images])
+            images = np.stack([np.asarray(Image.fromarray(x).rotate(self.angle, bilinear)) for x in images])
         return images, outputs[labels]
 
 

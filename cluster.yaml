@@ -1,0 +1,25 @@
+# Sidelong on your own machines, over SSH. Change the addresses, the user and the key, then:
+#   ray up cluster.yaml
+# Each machine needs Python 3.11 with venv, rsync and, for full speed, g++. See docs/clusters.md.
+cluster_name: sidelong
+auth_mode: token
+
+provider:
+  type: local
+  head_ip: 192.0.2.10
+  worker_ips: [192.0.2.11, 192.0.2.12]
+
+auth:
+  ssh_user: ubuntu
+  ssh_private_key: ~/.ssh/id_ed25519
+
+file_mounts:
+  ~/sidelong: .  # this checkout: run `ray up` from its root
+rsync_exclude: [.git, ".venv*", runs, mlruns, "mlflow.db*", __pycache__, ".*_cache"]
+
+setup_commands:
+  - bash ~/sidelong/deploy/node.sh install
+head_start_ray_commands:
+  - bash ~/sidelong/deploy/node.sh head
+worker_start_ray_commands:
+  - bash ~/sidelong/deploy/node.sh worker $RAY_HEAD_IP
