@@ -20,6 +20,7 @@ rsync_exclude: [.git, ".venv*", runs, mlruns, "mlflow.db*", __pycache__, ".*_cac
 setup_commands:
   - bash ~/sidelong/deploy/node.sh install
 head_start_ray_commands:
-  - bash ~/sidelong/deploy/node.sh head
+  # Ray 2.61's newer autoscaler takes the head for a worker here, and never starts the last one.
+  - RAY_enable_autoscaler_v2=0 bash ~/sidelong/deploy/node.sh head
 worker_start_ray_commands:
   - bash ~/sidelong/deploy/node.sh worker $RAY_HEAD_IP

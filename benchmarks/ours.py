@@ -13,9 +13,9 @@ from sidelong.compute.process import prepare_process
 from sidelong.experiment import spec
 from sidelong.experiment.folder import Folder
 from sidelong.experiment.journal import StageJournal
+from sidelong.experiment.planner import Planner
 from sidelong.experiment.records import Run, agent_file
 from sidelong.experiment.stages import StageLoop
-from sidelong.experiment.trials import Planner
 from sidelong.results.tables import Results
 
 REFERENCE = {

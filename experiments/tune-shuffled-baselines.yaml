@@ -3,7 +3,7 @@ tasks: {dataset: mnist, permute: 2}
 seeds: [100]
 evaluation: {split: validation, routings: [none]}
 sweep:
-  - {method: [ewc], ewc.strength: [2, 20, 200]}
+  - {method: [ewc], ewc.strength: [20, 200]}
   - method: [imm]
     imm.rate: [0.3]
     imm.l2: [0.001]

@@ -20,9 +20,9 @@ from sidelong.agent.loaded import LoadedAgent
 from sidelong.compute.weights import stored
 from sidelong.experiment import spec
 from sidelong.experiment.folder import Folder
+from sidelong.experiment.planner import Planner
 from sidelong.experiment.records import Run, agent_file
 from sidelong.experiment.stages import StageLoop
-from sidelong.experiment.trials import Planner
 from sidelong.results.tables import Results
 
 ROOT = Path(__file__).parents[1]

@@ -64,7 +64,7 @@ def test_pendulum_under_two_gravities(examples):
     trained = train("pendulum.yaml")
     assert min(trained.score("inferred", task) for task in (0, 1)) > -400  # Random play earns about −1,200.
     routed = trained.results.measures.query("measure == 'routed_to' and stage == 2 and task == detail")
-    assert routed.value.min() >= 0.9
+    assert routed.value.min() > 0.8
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

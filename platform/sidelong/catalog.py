@@ -4,6 +4,7 @@ Nothing heavy is imported here, so that listing parts and rejecting a file are i
 """
 
 import importlib
+import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -189,6 +190,10 @@ def canonical(name: str, known: dict[str, Any]) -> str:
 def imported(path: str) -> Any:
     """The object at `module:Name`."""
     module, _, attribute = path.partition(":")
+    if module.partition(".")[0] in sys.stdlib_module_names:  # An agent's file must not name os:system.
+        raise SidelongError(
+            f"cannot import {path!r}: {module} is a module of the standard library; rename yours"
+        )
     try:
         return getattr(importlib.import_module(module), attribute)
     except Exception as error:

@@ -81,7 +81,7 @@ def run(
 
     try:
         results = runner.run(experiment, out, overrides=values, address=address)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into an exit.
         print(
             f"\nStopped. Finished stages are kept. To resume:\n  sidelong {shlex.join(sys.argv[1:])}",
             file=sys.stderr,

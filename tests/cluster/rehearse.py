@@ -153,12 +153,12 @@ def rehearse(work, workers):
         "link set lan up",
     ):
         sh("ip", *command.split())
-    for name in ("shared", "prefix", "laptop", "tmp"):
+    for name in ("shared", "prefix", "laptop"):
         (work / name).mkdir()
+    sh("mount", "--mkdir", "-t", "tmpfs", "tmpfs", "/tmp/ray")  # The launcher remembers clusters there.
     os.chdir(work / "laptop")
     os.environ.update(
         HOME=str(work / "laptop"),
-        RAY_TMPDIR=str(work / "tmp"),
         PATH=f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}",
     )
     sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", work / "key")

@@ -56,7 +56,7 @@ def test_adding_a_task_or_changing_the_evaluation_keeps_what_was_learned():
 
 def test_changing_ones_own_code_or_data_changes_the_key():
     Path("own_helper.py").write_text("WIDTH = 4")
-    Path("own_net.py").write_text("import own_helper\nNet = None")
+    Path("own_net.py").write_text("import own_helper, torch\nNet = lambda shape: torch.nn.Flatten()")
     Path("unrelated.py").write_text("")
     np.savez("own.npz", x=np.zeros((10, 4, 4), np.uint8), y=np.arange(10) % 2)
     document = {"tasks": "own.npz", "network": "own_net:Net"}
@@ -149,3 +149,17 @@ def test_a_busy_folder_a_strangers_folder_and_a_newer_format_are_refused():
     Path("run/run.json").write_text('{"format": 99}')
     with pytest.raises(SidelongError, match=r"format version 99.*Upgrade"):
         train(SMALL, "run")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"side": {"network": "conv", "init": "copy"}}, "copy needs a side network like the base"),
+        ({"network": "nowhere:Net"}, "No module named 'nowhere'"),
+        ({"network": "os:system"}, "standard library"),
+        ({"network": "conv", "tasks": ["CartPole-v1"]}, "conv needs images or grids"),
+    ],
+)
+def test_parts_that_cannot_work_are_refused_before_training(change, message):
+    with pytest.raises(SidelongError, match=message):
+        plan(GRIDS | change)

@@ -25,8 +25,6 @@ def _node_types() -> list[tuple[dict[str, float], int]]:
 def check_resources(wanted: Resources) -> None:
     nodes = _node_types()
     cpus = sum(node.get("CPU", 0) * count for node, count in nodes)
-    if wanted.gpus > 1 and wanted.gpus % 1:
-        raise SidelongError("resources.gpus: above 1, give a whole number.")
     if not any(node.get("CPU", 0) >= wanted.cpus and node.get("GPU", 0) >= wanted.gpus for node, _ in nodes):
         most = [max(node.get(kind, 0) for node, _ in nodes) for kind in ("CPU", "GPU")]
         raise SidelongError(
@@ -42,7 +40,7 @@ def check_resources(wanted: Resources) -> None:
 
 def check_nodes(folder: Folder) -> None:
     """Every node must have this version of Sidelong, and see and write the run folder."""
-    marker, location = f"scratch/{uuid.uuid4().hex}", folder.location
+    marker, location = f".scratch/{uuid.uuid4().hex}", folder.location
     folder.write(marker, b"driver")
 
     @ray.remote(num_cpus=0, max_retries=0)

@@ -129,11 +129,11 @@ def run_trials(
                 max_concurrent_trials=resources.concurrency,
                 max_failures=resources.retries,
                 reuse_actors=True,
-                storage_path=f"{scratch.root}/scratch",
+                storage_path=f"{scratch.root}/.scratch",
                 storage_filesystem=scratch.system,
                 trial_dirname_creator=lambda trial: trial.trial_id,
                 raise_on_failed_trial=False,
                 verbose=0,
             )
         finally:
-            scratch.remove("scratch")
+            scratch.remove(".scratch")

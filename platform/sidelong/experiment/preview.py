@@ -4,8 +4,8 @@ from collections import Counter
 
 import yaml
 
+from sidelong.experiment.planner import Planner
 from sidelong.experiment.spec import Experiment
-from sidelong.experiment.trials import Planner
 from sidelong.experiment.variants import used_settings
 
 

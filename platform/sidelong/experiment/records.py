@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sidelong.experiment.trials import Trial
 
 MANIFEST = "run.json"
+TABLES = ("scores", "stages", "curves", "timeline", "measures", "metrics", "failures", "search", "summary")
 
 
 def weights_file(key: str) -> str:
@@ -120,7 +121,7 @@ class Run:
         number = 1
         while (self.folder / f"earlier/{number}").read(MANIFEST):
             number += 1
-        names = [name for name in self.folder.sizes() if name.endswith(".csv")]
+        names = tables_in(self.folder)
         names += self.folder.sizes("report", recursive=True)
         for name in names:
             self.folder.write(f"earlier/{number}/{name}", self.folder.read(name) or b"")
@@ -128,11 +129,15 @@ class Run:
         self.folder.remove("report")
 
 
+def tables_in(folder: Folder) -> list[str]:
+    return [name for name in folder.sizes() if name in (f"{table}.csv" for table in TABLES)]
+
+
 def open_if_any(folder: Folder) -> Run | None:
     """The folder's run. A folder that holds someone else's results is refused."""
     if folder.read(MANIFEST) is not None:
         return Run.open(folder)
-    if folder.read("scores.csv") is not None or folder.sizes("report"):
+    if tables_in(folder) or folder.sizes("report"):
         raise SidelongError(f"{folder} holds results that are not a Sidelong run's. Choose another --out.")
     return None
 

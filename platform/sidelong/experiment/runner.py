@@ -13,14 +13,16 @@ from sidelong.errors import SidelongError, cause
 from sidelong.experiment import spec
 from sidelong.experiment.events import Event
 from sidelong.experiment.folder import Folder
+from sidelong.experiment.planner import Planner
 from sidelong.experiment.progress import Display, console
 from sidelong.experiment.queue import SweepQueue
 from sidelong.experiment.records import Run, is_finished, open_if_any
-from sidelong.experiment.trials import Planner, Trial
+from sidelong.experiment.trials import Trial
 
 if TYPE_CHECKING:
     from sidelong.cluster.tuning import Queue
     from sidelong.results.tables import Results
+    from sidelong.results.tracking import Tracker
 
 
 def run(
@@ -136,7 +138,7 @@ class _Session:
 
 
 @contextlib.contextmanager
-def _published(run: Run, tracker: Any) -> "Iterator[list[Results]]":
+def _published(run: Run, tracker: "Tracker") -> "Iterator[list[Results]]":
     """Write the tables even if the sweep is interrupted, and the report if it is not."""
     from sidelong.results.tables import Results
 

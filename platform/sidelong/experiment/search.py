@@ -11,8 +11,9 @@ from sidelong.errors import SidelongError
 from sidelong.experiment import keys
 from sidelong.experiment.events import Event
 from sidelong.experiment.folder import Folder
+from sidelong.experiment.planner import Planner
 from sidelong.experiment.queue import Observer
-from sidelong.experiment.trials import Planner, Trial, digest
+from sidelong.experiment.trials import Trial, digest
 from sidelong.experiment.variants import Variant, variant
 from sidelong.settings.plan import Range, Search
 

@@ -59,6 +59,7 @@ class StageLoop:
         self._supplies = supplies
         self.domain = _domain(trial, supplies, runners)
         self.agent = _first_agent(trial, supplies).to(device)
+        self.agent.memory = {name: tensor.to(device) for name, tensor in self.agent.memory.items()}
         self._event, self._sent = Event(), time.monotonic()
         self._steps_before = 0
 

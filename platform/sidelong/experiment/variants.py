@@ -91,6 +91,8 @@ def _label(value: Any, key: str = "") -> Any:
         return " ".join(
             f"{'' if name in plain else f'{name}:'}{_label(item)}" for name, item in value.items()
         )
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, str):
         return value.removeprefix("MiniGrid-").removesuffix("-v0") if value.startswith("MiniGrid-") else value
     return int(value) if isinstance(value, float) and value.is_integer() else value

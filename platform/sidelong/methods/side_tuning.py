@@ -34,6 +34,8 @@ class SideTuning(Method):
         if base is None:
             return agent.network()
         side, frozen = agent.network(settings.network), [base]
+        if settings.init == "copy" and _shapes(base) != _shapes(side):
+            raise SidelongError("side.init: copy needs a side network like the base; try distil.")
         if settings.over == "all":
             frozen += [blend.side for blend in map(blend_of, agent.experts) if blend]
         if settings.blend == "features":
@@ -61,7 +63,7 @@ class SideTuning(Method):
         if self.settings.side.init == "zero":
             blend.side.silence()
         elif self.settings.side.init == "copy":
-            _copy(_base(agent), blend.side)
+            blend.side.load_state_dict(_base(agent).state_dict())
         elif self.settings.side.init == "distil":
             _distil(_base(agent), blend.side, lesson)
 
@@ -84,11 +86,8 @@ def _defer(side: Network, layer: OneHotLayer, untouched: Tensor, views: Tensor, 
     layer.weight.detach()[unmet.repeat(len(by_cell))] += shift[0].detach()
 
 
-def _copy(base: Model, side: Network) -> None:
-    try:
-        side.load_state_dict(base.state_dict())
-    except RuntimeError as error:
-        raise SidelongError("side.init: copy needs a side network like the base; try distil.") from error
+def _shapes(network: nn.Module) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in network.state_dict().items()}
 
 
 def _distil(base: Model, side: Network, lesson: Lesson, updates: int = 300) -> None:

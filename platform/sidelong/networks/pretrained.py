@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sidelong.catalog import imported
+from sidelong.errors import SidelongError
 from sidelong.networks.bottoms import Floats
 from sidelong.shapes import Shape
 
@@ -52,7 +53,7 @@ class Policy(nn.Module):
         if self.rllib:
             self.model = _rl_module(description, shape)
         else:
-            self.model = imported(description["policy"])(**description["options"])
+            self.model = _module_class(description["policy"])(**description["options"])
         self.bounds = shape.bounds
 
     def forward(self, raw: Tensor) -> Tensor:
@@ -68,11 +69,18 @@ class Policy(nn.Module):
         return torch.cat([value.reshape(-1, 1), logits], 1)
 
 
+def _module_class(path: str) -> Any:
+    found = imported(path)
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise SidelongError(f"{path} is not a subclass of torch.nn.Module")
+    return found
+
+
 def _rl_module(description: dict[str, Any], shape: Shape) -> nn.Module:
     from gymnasium import spaces
 
     actions = description["actions"]
-    return imported(description["rllib"])(
+    return _module_class(description["rllib"])(
         observation_space=spaces.Box(-torch.inf, torch.inf, tuple(description["observations"])),
         action_space=spaces.Box(-1, 1, (actions,)) if shape.bounds else spaces.Discrete(actions),
         model_config=description["options"],

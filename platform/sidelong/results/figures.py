@@ -173,6 +173,10 @@ def sweeps(results: Results) -> Figures:
                 )
             axes.set_xticks(range(len(ticks)), [wrapped(tick, 22) for tick in ticks], rotation=30, ha="right")
             axes.set(title=title, xlabel=key, ylabel=_score_name(results) if column == "score" else "bytes")
+        for axes in grid[1:-1]:
+            axes.sharey(grid[0])
+        grid[0].autoscale(axis="y")
+        grid[-1].set_ylim(0, 1.1 * rows["bytes"].max())
         legend(figure)
         yield f"sweep-{folder_name(swept_column(key))}", figure
 

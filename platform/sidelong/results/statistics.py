@@ -1,6 +1,7 @@
 """Summaries over seeds, after Agarwal et al. 2021."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,25 @@ import numpy as np
 RESAMPLES = 2000
 
 
-def interval(values: Any, statistic: Callable[..., Any] = np.mean) -> tuple[Any, Any]:
-    """The 95% percentile bootstrap interval over the first axis. NaN for a single seed."""
+@lru_cache(2)
+def _resamples(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The seeds that each resample draws, and each seed's share of it."""
+    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
+    return draws, np.array([np.bincount(row, minlength=count) for row in draws]) / count
+
+
+def interval(values: Any, statistic: Callable[..., Any] | None = None) -> tuple[Any, Any]:
+    """The 95% percentile bootstrap interval of the mean over the first axis, or of another statistic.
+
+    It is NaN for a single seed.
+    """
     values = np.asarray(values, float)
     if len(values) < 2:
         unknown = np.full(values.shape[1:], np.nan)[()]
         return unknown, unknown
-    draws = np.random.default_rng(0).integers(len(values), size=(RESAMPLES, len(values)))
-    low, high = np.quantile(statistic(values[draws], axis=1), [0.025, 0.975], axis=0)
+    draws, shares = _resamples(len(values))
+    resampled = statistic(values[draws], axis=1) if statistic else shares @ values
+    low, high = np.quantile(resampled, [0.025, 0.975], axis=0)
     return low, high
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from sidelong.experiment.folder import Folder
-from sidelong.experiment.records import Entry, Run
+from sidelong.experiment.records import TABLES, Entry, Run
 from sidelong.results import metrics
 from sidelong.results.statistics import censored_median, interval
 from sidelong.results.text import to_csv
@@ -75,7 +75,9 @@ class Results:
         for entry, records in trials:
             found = [row for record in records for row in _stage_rows(record)]
             if len(records) == len(entry.keys):
-                found += [("metrics", row) for row in trial_metrics(records, scratch)]
+                found += [
+                    ("metrics", row) for row in trial_metrics(records, variants[entry.variant], scratch)
+                ]
             else:
                 failure = run.manifest["failures"].get(entry.id, {"cause": "not finished"})
                 found.append(("failures", (failure["cause"],)))
@@ -175,7 +177,7 @@ class Results:
         )
 
     def write(self, folder: Folder) -> None:
-        for name in (*COLUMNS, "search", "summary"):
+        for name in TABLES:
             if len(table := getattr(self, name)) or name in ("scores", "stages"):
                 folder.write(f"{name}.csv", to_csv(table))
             else:
@@ -199,29 +201,32 @@ def _stage_rows(record: Record) -> Iterator[tuple[str, tuple[Any, ...]]]:
 
 
 def _areas(records: list[Record]) -> dict[int, float]:
-    """Until a stage's first episode ends, its return counts as zero."""
+    """Until every copy of the environment has ended an episode, its return counts as zero."""
     return {
         record["stage"]: metrics.area(
             [(steps, readings.get("return", 0)) for steps, readings in record["curve"]]
         )
         for record in records
-        if any("return" in readings for _, readings in record["curve"])
     }
 
 
 def _scratch_areas(trials: list[tuple[Entry, list[Record]]], variants: dict[str, Any]) -> dict[str, float]:
     found = defaultdict(list)
     for entry, records in trials:
-        if variants[entry.variant]["settings"]["method"] == "scratch":
+        variant = variants[entry.variant]
+        if variant["settings"]["method"] == "scratch" and variant["backends"]:
             tasks = {record["stage"]: record["task"] for record in records}
             for stage, value in _areas(records).items():
                 found[tasks[stage]].append(value)
     return {task: fmean(values) for task, values in found.items()}
 
 
-def trial_metrics(records: list[Record], scratch: dict[str, float]) -> Iterator[tuple[str, str, float, str]]:
+def trial_metrics(
+    records: list[Record], variant: dict[str, Any], scratch: dict[str, float]
+) -> Iterator[tuple[str, str, float, str]]:
     """The routing, name, value and, where there is no value, the reason."""
-    learned, areas = {record["stage"]: record["task"] for record in records}, _areas(records)
+    learned = {record["stage"]: record["task"] for record in records}
+    areas = _areas(records) if variant["backends"] else {}
     untrained = {task: value for task, name, _, value in records[0]["measures"] if name == "untrained"}
     for routing in dict.fromkeys(routing for _, routing, _ in records[-1]["scores"]):
         scores = {

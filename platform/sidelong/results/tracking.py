@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from sidelong.errors import cause
 from sidelong.experiment import keys
 from sidelong.experiment.events import Event
-from sidelong.experiment.records import Entry, Run, agent_file
+from sidelong.experiment.records import Entry, Run, agent_file, tables_in
 from sidelong.experiment.trials import Trial
 from sidelong.experiment.variants import trial_name
 from sidelong.results import store
@@ -204,15 +204,15 @@ class Tracker:
                 for name in ("seconds", "total_bytes", "steps_to_threshold")
                 if record[name] is not None
             ]
-        backends = self._run.manifest["variants"][entry.variant]["backends"]
-        tags = {"backends": json.dumps(backends)} if backends else {}
+        variant = self._run.manifest["variants"][entry.variant]
+        tags = {"backends": json.dumps(variant["backends"])} if variant["backends"] else {}
         tags |= {
             f"version.{name}": number for record in records for name, number in record["versions"].items()
         }
         if finished:
             values += [
                 (_metric_name(name, routing), value, 0)
-                for routing, name, value, _ in trial_metrics(records, {})
+                for routing, name, value, _ in trial_metrics(records, variant, {})
             ]
             self._upload(child["id"], {store.AGENT: self._run.store.read(agent_file(entry.keys[-1])) or b""})
         else:
@@ -243,11 +243,7 @@ class Tracker:
                 name if name.endswith((".png", ".html")) else f"tables/{name}": data
                 for name, data in report.items()
             }
-            files |= {
-                name: self._run.folder.read(name) or b""
-                for name in self._run.folder.sizes()
-                if name.endswith(".csv")
-            }
+            files |= {name: self._run.folder.read(name) or b"" for name in tables_in(self._run.folder)}
             self._upload(parent, files)
             best = results.summary[results.summary["variant"] == next(iter(results.headline), None)]
             values = [

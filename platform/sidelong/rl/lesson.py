@@ -79,10 +79,10 @@ class EnvironmentLesson:
             while (steps := algorithm.tally.steps) < stop:
                 algorithm.until = min(stop, (steps // journal.interval + 1) * journal.interval)
                 algorithm.train()
-                recent = algorithm.tally.recent
-                readings = {"return": float(recent.mean())} if len(recent) else {}
+                tally = algorithm.tally
+                readings = {"return": float(tally.recent.mean())} if tally.finished.all() else {}
                 readings |= {"loss": algorithm.loss} | algorithm.config.job.expert.readings()
-                journal.record(algorithm.tally.steps, readings)
+                journal.record(tally.steps, readings)
             if stop < span.stop:
                 journal.save(name, {"rllib": _checkpoint(algorithm)})
 

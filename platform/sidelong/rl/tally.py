@@ -20,6 +20,8 @@ class Tally:
     steps_to_threshold: int | None = None
     recent: np.ndarray = field(default_factory=lambda: np.empty(0))
     """The returns of the last 100 episodes, with no bonus in them."""
+    finished: np.ndarray | np.bool_ = np.False_
+    """Which copies have ended an episode. Until all have, `recent` holds only the quickest ones."""
     squares: float = 0.0
     rollouts: int = 0
     seen: list[np.ndarray] = field(default_factory=list)
@@ -38,6 +40,7 @@ class Tally:
                 row = ended.nonzero()[0][passing[0] + WINDOW - 1 - len(self.recent)]
                 self.steps_to_threshold = self.steps + int(real[: row + 1].sum())
         self.recent = returns[-WINDOW:]
+        self.finished = self.finished | ended.any(0)
         self.steps += int(real.sum())
         self._set_aside(rollout.observations[:, copies], real, random)
 
@@ -54,7 +57,7 @@ class Tally:
 
     @property
     def exploring(self) -> float:
-        """1 while a MiniGrid task earns nothing, falling to 0 as its returns near 1."""
+        """1 while the task earns nothing, falling to 0 as its returns near 1."""
         return 1 - float(np.clip(self.recent.mean(), 0, 1)) if len(self.recent) else 1.0
 
     def training_rewards(self, rollout: Rollout, settings: PPO) -> np.ndarray:

@@ -40,7 +40,7 @@ class PPO(Section):
     novelty: Weight = 0.007
     """MiniGrid: bonus for a view new to the episode. It fades as returns rise. Plain PPO: 0."""
     barrier: Weight = 0.012
-    """MiniGrid: keeps rarely useful actions from dying out. It fades as returns rise. Plain PPO: 0."""
+    """Keeps rarely useful discrete actions from dying out. It fades as returns near 1. Plain PPO: 0."""
 
     def model_post_init(self, _: Any) -> None:
         if self.minibatch > self.envs * self.horizon:

@@ -21,6 +21,12 @@ class Resources(Section):
     retries: Whole = 3
     """How often a trial is restarted after its worker is lost."""
 
+    def model_post_init(self, _: Any) -> None:
+        if self.gpus and self.env_runners:
+            raise ValueError("env runners have no GPU; give either gpus or env_runners")
+        if self.gpus > 1 and self.gpus % 1:
+            raise ValueError("above 1, gpus must be a whole number")
+
 
 class Range(Section):
     """Where one setting is searched. Give one key; a bare list stands for `choice`."""
