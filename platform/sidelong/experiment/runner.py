@@ -1,7 +1,7 @@
 """`sidelong.run`: from an experiment to its results."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,6 @@ from sidelong.experiment.trials import Trial
 if TYPE_CHECKING:
     from sidelong.cluster.tuning import Queue
     from sidelong.results.tables import Results
-    from sidelong.results.tracking import Tracker
 
 
 def run(
@@ -57,8 +56,8 @@ def run(
         with contextlib.ExitStack() as stack:
             for folder in folders:
                 stack.enter_context(folder.exclusive())
-            session = _Session(stack, address, console(quiet))
-            results = [session.run(*parts) for parts in zip(planners, plans, folders, strict=True)]
+            runner = _Runner(stack, address, console(quiet))
+            results = [runner.run(*parts) for parts in zip(planners, plans, folders, strict=True)]
     except OSError as error:
         raise SidelongError(f"{root} cannot be written: {cause(error)}. Finished stages are kept.") from error
     return results[0] if len(results) == 1 else Results.together(results)
@@ -77,7 +76,7 @@ class _Failures:
 
 
 @dataclass
-class _Session:
+class _Runner:
     """Runs experiments on one Ray, which starts only if there is something to do."""
 
     stack: contextlib.ExitStack
@@ -116,7 +115,9 @@ class _Session:
         return planner.of(winner, outline.seeds), queue.candidates
 
     def run(self, planner: Planner, trials: list[Trial], folder: Folder) -> "Results":
+        from sidelong.results.report import build_report
         from sidelong.results.summary import print_summary
+        from sidelong.results.tables import Results
         from sidelong.results.tracking import Tracker
 
         experiment, candidates = planner.experiment, list[dict[str, Any]]()
@@ -128,30 +129,19 @@ class _Session:
         stored = {Path(name).stem for name in sizes}
         missing = [t for t in trials if not is_finished(folder, [stage.score for stage in t.stages], sizes)]
         self.out.print(f"{experiment.name}: {len(trials)} trials, {len(missing)} to run, in {folder}")
-        with Tracker(run, {trial.id for trial in missing}) as tracker, _published(run, tracker) as published:
-            if missing:
-                with Display.of(self.out, missing, stored) as display:
-                    queue = SweepQueue(missing, stored, [_Failures(run), display, tracker])
-                    self._execute(queue, planner, folder)
-        print_summary(published[0], self.out, tracker.problem)
-        return published[0]
-
-
-@contextlib.contextmanager
-def _published(run: Run, tracker: "Tracker") -> "Iterator[list[Results]]":
-    """Write the tables even if the sweep is interrupted, and the report if it is not."""
-    from sidelong.results.tables import Results
-
-    published: list[Results] = []
-    try:
-        yield published
-    finally:
-        run.save()
-        published.append(Results.of(run))
-        published[0].write(run.folder)
-    from sidelong.results.report import build_report
-
-    files = build_report(published[0])
-    for name, data in files.items():
-        run.folder.write(f"report/{name}", data)
-    tracker.conclude(published[0], files)
+        with Tracker(run, {trial.id for trial in missing}) as tracker:
+            try:
+                if missing:
+                    with Display.of(self.out, missing, stored) as display:
+                        queue = SweepQueue(missing, stored, [_Failures(run), display, tracker])
+                        self._execute(queue, planner, folder)
+            finally:  # An interrupted sweep gets its tables too.
+                run.save()
+                results = Results.of(run)
+                results.write(folder)
+            files = build_report(results)
+            for name, data in files.items():
+                folder.write(f"report/{name}", data)
+            tracker.conclude(results, files)
+        print_summary(results, self.out, tracker.problem)
+        return results

@@ -12,12 +12,22 @@ import pandas as pd
 
 from sidelong.experiment.spec import folder_name
 from sidelong.results import summary
-from sidelong.results.canvas import STYLE, rendered
-from sidelong.results.figures import all_figures
+from sidelong.results.figures import comparisons, curves, matrices
+from sidelong.results.figures.canvas import STYLE, rendered
 from sidelong.results.tables import Results
 from sidelong.results.text import to_csv, to_latex, to_markdown
 
 Tables = list[tuple[str, str, pd.DataFrame]]
+_FIGURES = (
+    matrices.heatmaps,
+    curves.training_curves,
+    curves.forgetting_curves,
+    comparisons.sweeps,
+    comparisons.sample_complexity,
+    matrices.routing_confusion,
+    curves.snr_histogram,
+    comparisons.score_against_bytes,
+)
 _ALWAYS_OPEN = ("missing", "metrics", "ranking")
 
 
@@ -63,7 +73,7 @@ def build_report(results: Results, formats: Sequence[str] = ("png",)) -> dict[st
                 files[f"{prefix}{name}.tex"] = to_latex(table).encode()
                 html = table.to_html(index=False, border=0, escape=True, na_rep="")
                 shown.append({"title": heading, "html": html, "open": name in _ALWAYS_OPEN})
-        for name, figure in all_figures(run) if run else ():
+        for name, figure in (each for draw in _FIGURES if run and run.headline for each in draw(run)):
             files.update({f"{prefix}{name}.{kind}": rendered(figure, kind) for kind in formats})
             png = base64.b64encode(files[f"{prefix}{name}.png"]).decode()
             figures.append({"title": figure.get_suptitle(), "png": png})

@@ -104,14 +104,8 @@ class Images:
             score("batch", logits(int(evidence.mean(0).argmax())).argmax(1) == labels)
         if "inferred" in routings:
             chosen = evidence.argmax(1)
-            correct = (
-                apply_all(
-                    lambda rows: router.follow(chosen[rows], inputs[rows]).argmax(1),
-                    torch.arange(len(labels)),
-                )
-                == labels
-            )
-            score("inferred", correct)
+            routed = [router.follow(*part) for part in zip(chosen.split(256), inputs.split(256), strict=True)]
+            score("inferred", torch.cat(routed).argmax(1) == labels)
             result.add_routing(task.name, names, chosen, router.known(evidence))
         if task.name == agent.stages[-1].task and isinstance(agent.experts[-1], Variational):
             result.measures += _uncertainty(task, agent, inputs, logits(router.newest).argmax(1) == labels)
