@@ -5,6 +5,6 @@ seeds: [100]
 evaluation: {split: validation}
 sweep:
   method: [l2, ewc, replay]
-  l2.strength: [0.001, 0.01, 0.1]
-  ewc.strength: [10, 1000, 100000]
+  l2.strength: [0.001, 0.03]
+  ewc.strength: [100, 10000]
   replay.strength: [0.1, 1]
