@@ -75,6 +75,7 @@ def test_a_driver_stopped_or_killed_at_random_moments_loses_nothing(local_ray):
         assert before.items() <= committed().items()
         if not number:
             assert "To resume:\n  sidelong run experiment.yaml --out run" in Path("0.log").read_text()
+            assert "SIGTERM received" not in Path("0.log").read_text()
             assert "RUNNING" not in {run.info.status for run in store.client().search_runs(["1"])}
     cli(*command)
     assert_as_if_undisturbed(document)

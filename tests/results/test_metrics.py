@@ -36,6 +36,7 @@ def test_metrics_match_values_worked_out_by_hand():
         }
     )
     assert metrics.area([(10, 0.0), (40, 1.0)]) == 0.75
+    assert metrics.area([]) == 0
 
 
 def test_a_task_that_recurs_last_cannot_have_been_forgotten():

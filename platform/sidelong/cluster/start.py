@@ -4,8 +4,10 @@ import contextlib
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -73,8 +75,13 @@ def connected(
                 yield True
 
 
-def _options() -> dict[str, Any]:
-    return {"logging_level": logging.ERROR, "log_to_driver": False}
+def _init(address: str, **options: Any) -> None:
+    import ray
+
+    ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    if threading.current_thread() is threading.main_thread():
+        # Ray's native code puts a handler in front of Python's, which prints a stack on SIGTERM.
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 def _join(address: str, code: Path | None) -> None:
@@ -87,7 +94,7 @@ def _join(address: str, code: Path | None) -> None:
     in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     sent = {"working_dir": str(code), "excludes": NOT_SENT} if code and not in_job else {}
     try:
-        ray.init(address, runtime_env=sent or None, **_options())
+        _init(address, runtime_env=sent or None)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise SidelongError(f"cannot join the Ray cluster at {address}: {cause(error)}") from error
 
@@ -108,7 +115,7 @@ def _private_instance(cpus: int | None) -> Iterator[None]:
         try:
             with environment({"RAY_AUTH_TOKEN": _token(token)}):
                 with environment(private):
-                    ray.init("local", num_cpus=cpus or _cpus(), include_dashboard=False, **_options())
+                    _init("local", num_cpus=cpus or _cpus(), include_dashboard=False)
                 yield
         finally:
             ray.shutdown()

@@ -86,9 +86,8 @@ def forward_transfer(h: History) -> float:
 def area(curve: Sequence[tuple[int, float]]) -> float:
     """A curve's mean height over its steps, each value holding since the point before."""
     starts = [0, *(steps for steps, _ in curve)]
-    return (
-        sum(value * (steps - start) for start, (steps, value) in zip(starts, curve, strict=False))
-        / starts[-1]
+    return sum(value * (steps - start) for start, (steps, value) in zip(starts, curve, strict=False)) / max(
+        1, starts[-1]
     )
 
 
