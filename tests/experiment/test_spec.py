@@ -58,6 +58,7 @@ def meaning(text):
         .replace("ppo", "PPO")
         .replace("lr", "LR")
         .replace("side.alpha", "Side.Alpha"),
+        CLEAN + "description:\nevaluation:\n#  episodes: 5",
         CLEAN.replace("ppo:\n  lr", "ppo.lr"),
         CLEAN.replace("side.alpha:", "side:\n    alpha:"),
     ],
@@ -104,6 +105,7 @@ def test_commas_and_numbers_in_flow_style(text, value):
         (CLEAN + "seeds: 6000", "12,000 trials are more than the limit of 10,000"),
         (CLEAN.replace("[0.05, learned]", "0.05"), "needs a list of values"),
         (CLEAN.replace("  lr", "\tlr"), "Indent with spaces"),
+        (CLEAN.replace("method: ", "method:\u00a0"), "no-break spaces"),
         ("steps: 5", "tasks: this key is required"),
         ("tasks: [MiniGrid-Unlock-v0, mnist]", "cannot be mixed"),
         ("", "expected lines of `key: value`"),

@@ -122,6 +122,8 @@ def parse(text: str | bytes, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if ("\u00a0" if isinstance(text, str) else "\u00a0".encode()) in text:  # type: ignore[operator]
+            hint += " The file has no-break spaces, as pasted text often does; use ordinary ones."
         raise SidelongError(f"{origin}{line}: {error.problem}.{hint}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise SidelongError(

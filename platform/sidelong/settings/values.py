@@ -92,5 +92,7 @@ class Section(BaseModel):
                 raise ValueError(f"unknown key {key!r}.{hint}")
             if name in tidy:
                 raise ValueError(f"duplicate key {key!r}")
-            tidy[name] = item
+            default = cls.model_fields[name].default
+            blank = item is None and (isinstance(default, Section) or name == "description")
+            tidy[name] = default if blank else item
         return tidy
