@@ -1,5 +1,6 @@
 """A whole agent as an RLModule. `RLModule.from_checkpoint` finds this class by its import path."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,8 @@ class AgentModule(TorchRLModule):
 
 
 def save_rl_module(agent: Agent, path: Path) -> None:
+    # Every RLModule's constructor warns of an argument that it passes to itself.
+    logging.getLogger("ray").setLevel(logging.ERROR)
     observations, actions = gym_spaces(agent.shape)
     config = {"manifest": storage.manifest(agent), "max_seq_len": 1}
     module = AgentModule(observation_space=observations, action_space=actions, model_config=config)
