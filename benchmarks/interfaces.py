@@ -83,6 +83,8 @@ def sweep(document: dict[str, Any]) -> Figures:
         while driver.poll() is None:
             memory.append((time.time(), driver.memory_info().rss / 2**20))
             time.sleep(0.5)
+        if driver.returncode:
+            raise RuntimeError("the sweep failed")
         wall, run = time.time() - started, Run.open(Folder(Path(folder, "runs/sweep")))
         records = [record for entry in run.entries for record in run.stages(entry)]
         commits = sorted(path.stat().st_mtime for path in Path(folder, "runs/sweep/steps").glob("*.json"))
