@@ -103,6 +103,10 @@ def test_a_long_stage_resumes_from_its_checkpoint_to_the_same_agent(document, lo
         patch.setattr(StageJournal, "save", save_then_die)
         with pytest.raises(Killed):
             train(document, "run")
+    shutil.copytree("run", "torn")
+    (checkpoint,) = Path("torn/checkpoints").glob("*/*")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    assert train(document, "torn").data == undisturbed.data
     steps = []
     monkeypatch.setattr(
         StageJournal, "record", lambda journal, n, readings: (steps.append(n), record(journal, n, readings))
