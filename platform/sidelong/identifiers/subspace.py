@@ -42,8 +42,11 @@ class Subspace(Identifier):
         spectra = [_principal(group - mean, rank) for group, mean in zip(groups, self.means, strict=True)]
         variances, axes, residuals = (torch.stack(column) for column in zip(*spectra, strict=True))
         first = next((other for other in earlier if isinstance(other, Subspace)), None)
-        floor = 1e-4 * features.var(0, correction=0).mean() + 1e-12
-        self.noise = first.noise.clone() if first else torch.maximum(4 * residuals.mean(), floor)
+        if first:
+            self.noise = first.noise.clone()
+        else:
+            floor = 1e-4 * (features - features.mean(0)).square_().mean() + 1e-12
+            self.noise = torch.maximum(4 * residuals.mean(), floor)
         variances = variances.clamp(min=self.noise)
         self.axes = axes * (1 - self.noise / variances).sqrt()[:, None]
         self.constants = -(variances / self.noise).log().sum(1) / 2
@@ -54,7 +57,9 @@ class Subspace(Identifier):
         axes = self.axes.transpose(0, 1).reshape(size, groups * rank)
         centres = (self.means[:, :, None] * self.axes).sum(1)
         explained = ((features @ axes).view(-1, groups, rank) - centres).square().sum(2)
-        distances = (features[:, None] - self.means).square().sum(2)
+        origin = self.means.mean(0)  # Far from it, the expanded square would lose its digits.
+        features, means = features - origin, self.means - origin
+        distances = features.square().sum(1, keepdim=True) - 2 * features @ means.T + means.square().sum(1)
         return self.constants - (distances - explained) / (2 * self.noise)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -63,7 +68,7 @@ class Subspace(Identifier):
 
 def _principal(centred: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
     """The leading variances [rank] and axes [D, rank], and the mean variance along the other axes."""
-    variances, axes = torch.linalg.eigh((centred.T @ centred / len(centred)).double())
-    variances, axes = variances.flip(0).float(), axes.flip(1).float()
-    residual = variances[rank:].sum() / max(1, len(variances) - rank)
+    covariance = centred.T @ centred / len(centred)
+    axes, variances, _ = torch.svd_lowrank(covariance, min(2 * rank, len(covariance)))
+    residual = (covariance.trace() - variances[:rank].sum()) / max(1, len(covariance) - rank)
     return variances[:rank], axes[:, :rank], residual

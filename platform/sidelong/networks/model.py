@@ -90,4 +90,4 @@ def prepare_all(model: Model, inputs: Tensor, chunk: int = 4096) -> list[Tensor]
 @torch.no_grad()
 def apply_all(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     """`function` on many inputs, a chunk at a time."""
-    return torch.cat([function(chunk) for chunk in inputs.split(256)])
+    return torch.cat([function(chunk) for chunk in inputs.split(128)])

@@ -17,12 +17,32 @@ from sidelong.settings.variant import Settings
 from sidelong.supervised.datasets import Dataset
 from sidelong.supervised.lesson import Examples, ImageLesson
 
+_ALL = slice(None)
+
+
+class _Memo:
+    """One function's outputs on one set of inputs. Each row is computed when it is first asked for."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Tensor, Tensor] | None = None
+
+    def get(self, function: Callable[[Tensor], Tensor], inputs: Tensor, rows: Tensor | slice) -> Tensor:
+        if self._known is None:
+            sample = function(inputs[:1])
+            done = torch.zeros(len(inputs), dtype=torch.bool, device=inputs.device)
+            self._known = done, sample.new_empty(len(inputs), *sample.shape[1:])
+        done, outputs = self._known
+        missing = torch.arange(len(inputs), device=inputs.device)[rows][~done[rows]]
+        if len(missing):
+            outputs[missing], done[missing] = apply_all(function, inputs[missing]), True
+        return outputs[rows]
+
 
 class Images:
     def __init__(self, curriculum: Curriculum, settings: Settings, datasets: dict[str, Dataset]) -> None:
         self.curriculum, self.settings, self.datasets = curriculum, settings, datasets
         self._examples: dict[tuple[str, bool], Examples] = {}
-        self._results: dict[tuple[bytes, str], Tensor] = {}
+        self._results: dict[tuple[bytes, str], _Memo] = {}
 
     def _load(self, task: Task, agent: Agent, scored: bool) -> Examples:
         """A task's images as the experts take them, so that a pretrained base sees each image once."""
@@ -66,11 +86,6 @@ class Images:
             self._assess_task(task, router, prints, routings, result)
         return result
 
-    def _once(self, owner: bytes, task: Task, function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-        if (owner, task.name) not in self._results:
-            self._results[owner, task.name] = apply_all(function, inputs)
-        return self._results[owner, task.name]
-
     def _assess_task(
         self,
         task: Task,
@@ -82,10 +97,14 @@ class Images:
         agent, names = router.agent, list(router.agent.tasks)
         inputs, labels = self._load(task, agent, scored=True)
 
-        def logits(number: int) -> Tensor:
-            stage = router.stages[number]
-            owner = prints[agent.experts[stage]]
-            return router.parameters_of(number, self._once(owner, task, agent.experts[stage], inputs))
+        def once(
+            owner: bytes, function: Callable[[Tensor], Tensor], source: Tensor, rows: Tensor | slice = _ALL
+        ) -> Tensor:
+            return self._results.setdefault((owner, task.name), _Memo()).get(function, source, rows)
+
+        def logits(number: int, rows: Tensor | slice = _ALL) -> Tensor:
+            expert = agent.experts[router.stages[number]]
+            return router.parameters_of(number, once(prints[expert], expert, inputs, rows))
 
         def score(routing: str, correct: Tensor) -> None:
             result.scores.append(Score(task.name, routing, int(correct.sum()) / len(correct)))
@@ -97,15 +116,18 @@ class Images:
             score("oracle", (own + exclusion(own.shape[1], task.allowed).to(own)).argmax(1) == labels)
         if not {"batch", "inferred"} & set(routings):
             return
-        features = self._once(b"", task, agent.identifiers[0].describe, inputs)
+        features = once(b"", agent.identifiers[0].describe, inputs)
         identifiers = [agent.identifiers[stage] for stage in router.stages]
-        evidence = torch.stack([self._once(prints[each], task, each, features) for each in identifiers], 1)
+        evidence = torch.stack([once(prints[each], each, features) for each in identifiers], 1)
         if "batch" in routings:
             score("batch", logits(int(evidence.mean(0).argmax())).argmax(1) == labels)
         if "inferred" in routings:
             chosen = evidence.argmax(1)
-            routed = [router.follow(*part) for part in zip(chosen.split(256), inputs.split(256), strict=True)]
-            score("inferred", torch.cat(routed).argmax(1) == labels)
+            correct = torch.empty_like(labels, dtype=torch.bool)
+            for number in chosen.unique().tolist():
+                rows = chosen == number
+                correct[rows] = logits(number, rows).argmax(1) == labels[rows]
+            score("inferred", correct)
             result.add_routing(task.name, names, chosen, router.known(evidence))
         if task.name == agent.stages[-1].task and isinstance(agent.experts[-1], Variational):
             result.measures += _uncertainty(task, agent, inputs, logits(router.newest).argmax(1) == labels)
