@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sidelong.methods.base import Method
     from sidelong.results.tables import Results
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Identifier", "Method", "Results", "SidelongError", "load", "run"]
 
 # Imported on first use, so that the command line starts without torch or Ray.

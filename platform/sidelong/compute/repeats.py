@@ -26,11 +26,14 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first, inverse
 
 
-def distinct_indices(indices: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values among integers below `limit`, and each one's place among them, unsorted."""
-    present = np.zeros(limit, bool)
-    present[indices] = True
-    values = present.nonzero()[0]
-    places = np.empty(limit, np.int64)
-    places[values] = np.arange(len(values))
-    return values, places[indices]
+def distinct_by_row(indices: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """For integers [R, N] below `limit`: every row's distinct values end to end, each integer's place
+    [R, N] among its own row's, and how many each row has.
+    """
+    present = np.zeros((len(indices), limit), bool)
+    flat = indices + limit * np.arange(len(indices))[:, None]
+    present.ravel()[flat] = True
+    found, counts = np.flatnonzero(present), np.count_nonzero(present, axis=1)
+    places = np.empty(present.size, np.int64)
+    places[found] = np.arange(len(found))
+    return found % limit, places[flat] - (counts.cumsum() - counts)[:, None], counts.tolist()

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from sidelong.compute.optimiser import Optimiser, finite
-from sidelong.compute.repeats import distinct, distinct_indices
+from sidelong.compute.repeats import distinct, distinct_by_row
 from sidelong.methods.base import Batch, Training
 from sidelong.networks.distributions import Distribution
 from sidelong.networks.model import Model, prepare_all
@@ -75,7 +75,7 @@ class Updater:
         settings, rows = self.settings, np.flatnonzero(rollout.real)
 
         def real_rows(column: np.ndarray, chosen: np.ndarray = rows) -> Tensor:
-            return torch.from_numpy(column.reshape(-1, *column.shape[2:])[chosen]).to(self.device)
+            return torch.from_numpy(column.reshape(-1, *column.shape[2:]).take(chosen, 0)).to(self.device)
 
         values = rollout.outputs[..., 0]
         gains = advantages(
@@ -83,9 +83,7 @@ class Updater:
         )
         gain, actions, outputs = real_rows(gains), real_rows(rollout.actions), real_rows(rollout.outputs)
         standardised = (gain - gain.mean()) / (gain.std(correction=0) + settings.advantage_floor + 1e-8)
-        columns = torch.stack(
-            [self.distribution.log_prob(outputs, actions), standardised, gain + outputs[:, 0]]
-        )
+        columns = [self.distribution.log_prob(outputs, actions), standardised, gain + outputs[:, 0]]
         first, kinds = distinct(rollout.hashes.ravel()[rows])
         prepared = prepare_all(self.expert, real_rows(rollout.observations, rows[first]))
         weights = gain.new_tensor(
@@ -100,18 +98,14 @@ class Updater:
         order = np.concatenate([self.random.permutation(len(rows)) for _ in range(settings.epochs)])
         count = max(1, round(len(order) / settings.minibatch))
         minibatches = np.resize(order, (count, settings.minibatch))
-        picks = torch.from_numpy(minibatches).to(self.device)
-        gathered = zip(
-            kinds[minibatches], actions[picks], columns[:, picks].transpose(0, 1).contiguous(), strict=True
-        )
+        *indices, sizes = distinct_by_row(kinds[minibatches], len(first))
+        picks, needed, places = (torch.from_numpy(x).to(self.device) for x in (minibatches, *indices))
+        picked = torch.stack([column.take(picks) for column in columns], 1)
+        rate = settings.lr * self.how.rate * fade
         self.expert.train()
-        for batch_kinds, batch_actions, batch_columns in gathered:
-            needed, places = (
-                torch.from_numpy(x).to(self.device) for x in distinct_indices(batch_kinds, len(first))
-            )
-            inputs = [tensor.index_select(0, needed) for tensor in prepared]
+        for wanted, *batch in zip(needed.split(sizes), places, actions[picks], picked, strict=True):
+            inputs = [tensor.index_select(0, wanted) for tensor in prepared]
             self.how.prepare_step(self.expert)
-            rate = settings.lr * self.how.rate * fade
-            loss = self.optimiser.step(rate, *inputs, places, batch_actions, batch_columns, weights)
+            loss = self.optimiser.step(rate, *inputs, *batch, weights)
         self.expert.eval()
         return finite(loss)
