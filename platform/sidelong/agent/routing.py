@@ -1,5 +1,8 @@
 """Choosing an expert with no task label. Evaluation, `sidelong.load` and exports all run this."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +15,8 @@ from sidelong.networks.model import padded
 class Router(nn.Module):
     """An agent as it is used. Tasks are numbered as in `Agent.tasks`.
 
-    An agent with a single network has nothing to choose, and always names its newest task.
+    An agent with a single network has nothing to choose, and always names its newest task. A router
+    copies some of the agent's tensors, so make a new one after changing or moving them.
     """
 
     def __init__(self, agent: Agent) -> None:
@@ -28,6 +32,15 @@ class Router(nn.Module):
         remembered = agent.inputs.size if agent.tracks_change else 0
         self.state_size = len(self.stages) + 1 + remembered
 
+    @cached_property
+    def _weigh(self) -> Callable[[Tensor], Tensor]:
+        """Made on first use, since the newest identifier does not exist while its task is being learned."""
+        return self.agent.identifiers[0].together([self.agent.identifiers[stage] for stage in self.stages])
+
+    @cached_property
+    def _thresholds(self) -> Tensor:
+        return torch.stack([self.agent.identifiers[stage].threshold for stage in self.stages])
+
     def logits(self, task: int, encoded: Tensor) -> Tensor:
         """One task's expert: logits [B, N], or the means and log standard deviations of actions."""
         return self.parameters_of(task, self.agent.experts[self.stages[task]](encoded))
@@ -41,26 +54,27 @@ class Router(nn.Module):
         if not self.routed:
             tasks = torch.arange(len(self.stages), device=clues.device)
             return (tasks == self.newest).float().expand(clues.shape[0], -1)
-        features = self.agent.identifiers[0].describe(clues)
-        return torch.stack([self.agent.identifiers[stage](features) for stage in self.stages], 1)
+        return self._weigh(self.agent.identifiers[0].describe(clues))
 
     def known(self, evidence: Tensor) -> Tensor:
         """Whether the likeliest task's mean evidence [B, T] reaches that task's threshold."""
         best, task = evidence.max(1)
         if not self.routed:
             return torch.ones_like(task, dtype=torch.bool)
-        return best >= torch.stack([self.agent.identifiers[stage].threshold for stage in self.stages])[task]
+        return best >= self._thresholds[task]
 
     def follow(self, tasks: Tensor, encoded: Tensor) -> Tensor:
         """Each row's logits from the expert of its task."""
         if not self.routed:
             return self.logits(self.newest, encoded)
-        if tracing():  # A graph cannot branch on its input, so it runs every expert.
+        if tracing():  # A graph cannot branch on its input, so it records every expert.
             every = torch.stack([self.logits(task, encoded) for task in range(len(self.stages))], 1)
             return every.gather(1, tasks[:, None, None].expand(-1, 1, every.shape[2]))[:, 0]
-        shape = self.agent.shape
+        shape, followed = self.agent.shape, set(tasks.tolist())
+        if len(followed) == 1:
+            return self.logits(followed.pop(), encoded)
         logits = torch.empty(len(tasks), shape.outputs - shape.acts, device=tasks.device)
-        for task in tasks.unique().tolist():
+        for task in followed:
             rows = (tasks == task).nonzero()[:, 0]
             logits[rows] = self.logits(task, encoded[rows])
         return logits

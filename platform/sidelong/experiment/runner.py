@@ -2,25 +2,14 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-
-from sidelong.cluster.start import connected
 from sidelong.errors import SidelongError, cause
 from sidelong.experiment import spec
-from sidelong.experiment.events import Event
-from sidelong.experiment.folder import Folder
 from sidelong.experiment.planner import Planner
-from sidelong.experiment.progress import Display, console
-from sidelong.experiment.queue import SweepQueue
-from sidelong.experiment.records import Run, is_finished, open_if_any
-from sidelong.experiment.trials import Trial
 
 if TYPE_CHECKING:
-    from sidelong.cluster.tuning import Queue
     from sidelong.results.tables import Results
 
 
@@ -47,101 +36,21 @@ def run(
     name, experiments = spec.load(experiment, overrides)
     planners = [Planner(each) for each in experiments]
     plans = [planner.trials() for planner in planners]
-    root = Folder(out or Path("runs", spec.folder_name(name)))
-    folders = [root / spec.folder_name(each.name) for each in experiments] if len(plans) > 1 else [root]
 
+    # Imported only now, so that a faulty experiment is refused at once.
+    from sidelong.experiment.execution import Executor
+    from sidelong.experiment.folder import Folder
+    from sidelong.experiment.progress import console
     from sidelong.results.tables import Results
 
+    root = Folder(out or Path("runs", spec.folder_name(name)))
+    folders = [root / spec.folder_name(each.name) for each in experiments] if len(plans) > 1 else [root]
     try:
         with contextlib.ExitStack() as stack:
             for folder in folders:
                 stack.enter_context(folder.exclusive())
-            runner = _Runner(stack, address, console(quiet))
-            results = [runner.run(*parts) for parts in zip(planners, plans, folders, strict=True)]
+            executor = Executor(stack, address, console(quiet))
+            results = [executor.run(*parts) for parts in zip(planners, plans, folders, strict=True)]
     except OSError as error:
         raise SidelongError(f"{root} cannot be written: {cause(error)}. Finished stages are kept.") from error
     return results[0] if len(results) == 1 else Results.together(results)
-
-
-@dataclass
-class _Failures:
-    run: Run
-
-    def heard(self, trial: Trial, event: Event) -> None:
-        if event.failure:
-            self.run.manifest["failures"][trial.id] = {"cause": event.failure, "traceback": event.traceback}
-
-    def ended(self, trial: Trial) -> None:
-        """Nothing more to note."""
-
-
-@dataclass
-class _Runner:
-    """Runs experiments on one Ray, which starts only if there is something to do."""
-
-    stack: contextlib.ExitStack
-    address: str | None
-    out: Console
-    _private: bool | None = field(default=None, init=False)
-
-    def _execute(
-        self, queue: "Queue", planner: Planner, folder: Folder, early_stopping: bool = False
-    ) -> None:
-        experiment = planner.experiment
-        if self._private is None:
-            code = experiment.folder if planner.code.local else None
-            self._private = self.stack.enter_context(connected(self.address, code))
-        from sidelong.cluster.tuning import run_trials
-
-        resources = experiment.outline.resources
-        run_trials(
-            queue, planner.supplies, folder, resources, experiment.folder, self._private, early_stopping
-        )
-
-    def _search(self, planner: Planner, folder: Folder) -> tuple[list[Trial], list[dict[str, Any]]]:
-        from sidelong.experiment.search import SearchQueue
-
-        outline = planner.experiment.outline
-        assert outline.search
-        open_if_any(folder)
-        queue = SearchQueue(outline.search, planner, folder)
-        if not queue.exhausted:
-            self.out.print(f"Searching {queue.remaining} candidates on validation scores.")
-            with Display(self.out, queue.remaining, {}) as display:
-                queue.observers = [display]
-                self._execute(queue, planner, folder, outline.search.early_stopping is not None)
-        winner = queue.winner()
-        self.out.print(f"The winner, to be run on fresh seeds: {winner.name}")
-        return planner.of(winner, outline.seeds), queue.candidates
-
-    def run(self, planner: Planner, trials: list[Trial], folder: Folder) -> "Results":
-        from sidelong.results.report import build_report
-        from sidelong.results.summary import print_summary
-        from sidelong.results.tables import Results
-        from sidelong.results.tracking import Tracker
-
-        experiment, candidates = planner.experiment, list[dict[str, Any]]()
-        if experiment.outline.search:
-            trials, candidates = self._search(planner, folder)
-        run = Run.begin(folder, experiment, trials)
-        run.manifest["search"] = candidates
-        sizes = folder.sizes("steps")
-        stored = {Path(name).stem for name in sizes}
-        missing = [t for t in trials if not is_finished(folder, [stage.score for stage in t.stages], sizes)]
-        self.out.print(f"{experiment.name}: {len(trials)} trials, {len(missing)} to run, in {folder}")
-        with Tracker(run, {trial.id for trial in missing}) as tracker:
-            try:
-                if missing:
-                    with Display.of(self.out, missing, stored) as display:
-                        queue = SweepQueue(missing, stored, [_Failures(run), display, tracker])
-                        self._execute(queue, planner, folder)
-            finally:  # An interrupted sweep gets its tables too.
-                run.save()
-                results = Results.of(run)
-                results.write(folder)
-            files = build_report(results)
-            for name, data in files.items():
-                folder.write(f"report/{name}", data)
-            tracker.conclude(results, files)
-        print_summary(results, self.out, tracker.problem)
-        return results

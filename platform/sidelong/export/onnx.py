@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sidelong.agent.agent import Agent
 from sidelong.agent.routing import Router
 from sidelong.errors import SidelongError, cause
+from sidelong.export.gating import gate_experts
 from sidelong.networks.network import blank
 
 UNKNOWN_TASK = -1
@@ -44,6 +45,7 @@ def to_onnx(agent: Agent, mark_unknown: bool = False) -> onnx.ModelProto:
             warnings.catch_warnings(action="ignore"),
             contextlib.redirect_stderr(io.StringIO()),
         ):
+            graph(*example)  # What the router prepares on first use then enters the graph as constants.
             program = torch.export.export(graph, tuple(example), dynamic_shapes=[{0: batch}] * len(example))
             converted = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
     except Exception as error:  # A user's network may use anything.
@@ -51,6 +53,8 @@ def to_onnx(agent: Agent, mark_unknown: bool = False) -> onnx.ModelProto:
     assert converted
     model = converted.model_proto
     _drop_provenance(model)
+    if agent.routed and len(agent.tasks) > 1:
+        gate_experts(model.graph)
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     return model

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -42,6 +42,12 @@ class AgentModule(TorchRLModule):
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         storage.update(self.router.agent, {name: torch.tensor(array) for name, array in state.items()})
+        self.router = Router(self.router.agent)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self.router = Router(self.router.agent)
+        return self
 
 
 def save_rl_module(agent: Agent, path: Path) -> None:

@@ -1,6 +1,7 @@
 """The interface of every identifier."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,11 @@ class Identifier(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Evidence [B] for this task, like a log-likelihood."""
         raise NotImplementedError
+
+    @classmethod
+    def together(cls, identifiers: Sequence[Self]) -> Callable[[Tensor], Tensor]:
+        """From features to each of these identifiers' evidence [B, T]. Override it to do so in one pass."""
+        return lambda features: torch.stack([each(features) for each in identifiers], 1)
 
     def learn(self, raw: Tensor, labels: Tensor | None, earlier: Sequence["Identifier"]) -> None:
         """Fit on most of the inputs, and set the "none of my tasks" threshold on the rest."""

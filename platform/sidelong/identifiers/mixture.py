@@ -1,6 +1,7 @@
 """A density model of MiniGrid views."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -40,10 +41,20 @@ class Mixture(Identifier):
             expected = dense.T @ weights + self.smoothing
             self.log_cells = (expected / (totals + self.smoothing * choices[:, None])).log()
             self.log_shares = ((totals + self.smoothing) / (totals + self.smoothing).sum()).log()
-            membership = self._joint(hot).softmax(1)
-
-    def _joint(self, hot: Tensor) -> Tensor:
-        return hot_product(hot, self.log_cells) + self.log_shares
+            membership = _log_joint(hot, self.log_cells, self.log_shares).softmax(1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self._joint(features).logsumexp(1)
+        return _log_joint(features, self.log_cells, self.log_shares).logsumexp(1)
+
+    @classmethod
+    def together(cls, identifiers: Sequence[Self]) -> Callable[[Tensor], Tensor]:
+        if cls.forward is not Mixture.forward:
+            return super().together(identifiers)
+        cells = torch.cat([each.log_cells for each in identifiers], 1)
+        shares = torch.cat([each.log_shares for each in identifiers])
+        return lambda hot: _log_joint(hot, cells, shares).unflatten(1, (len(identifiers), -1)).logsumexp(2)
+
+
+def _log_joint(hot: Tensor, log_cells: Tensor, log_shares: Tensor) -> Tensor:
+    """log p(view, component), [B, K]."""
+    return hot_product(hot, log_cells) + log_shares

@@ -1,6 +1,7 @@
 """The default identifier of images and vectors: probabilistic PCA (Tipping and Bishop 1999)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -53,17 +54,40 @@ class Subspace(Identifier):
 
     def by_group(self, features: Tensor) -> Tensor:
         """Each group's log-likelihood [B, G], up to a constant that all tasks share."""
-        groups, size, rank = self.axes.shape
-        axes = self.axes.transpose(0, 1).reshape(size, groups * rank)
-        centres = (self.means[:, :, None] * self.axes).sum(1)
-        explained = ((features @ axes).view(-1, groups, rank) - centres).square().sum(2)
-        origin = self.means.mean(0)  # Far from it, the expanded square would lose its digits.
-        features, means = features - origin, self.means - origin
-        distances = features.square().sum(1, keepdim=True) - 2 * features @ means.T + means.square().sum(1)
-        return self.constants - (distances - explained) / (2 * self.noise)
+        return _gaussians(self.means, self.axes, self.constants, self.noise)(features)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.by_group(features).amax(1)
+
+    @classmethod
+    def together(cls, identifiers: Sequence[Self]) -> Callable[[Tensor], Tensor]:
+        if cls.forward is not Subspace.forward:
+            return super().together(identifiers)
+        groups = torch.arange(max(len(each.means) for each in identifiers))
+        # A task with fewer groups repeats some, which changes no maximum.
+        means, axes, constants = (
+            torch.stack([getattr(each, name)[groups % len(each.means)] for each in identifiers])
+            for name in ("means", "axes", "constants")
+        )
+        by_group = _gaussians(means, axes, constants, identifiers[0].noise)
+        return lambda features: by_group(features).amax(2).T
+
+
+def _gaussians(means: Tensor, axes: Tensor, constants: Tensor, noise: Tensor) -> Callable[[Tensor], Tensor]:
+    """From means [..., G, D] and axes [..., G, D, R]: features [B, D] -> log-likelihoods [..., B, G]."""
+    directions = axes.transpose(-3, -2).flatten(-2)
+    centres = (means[..., None] * axes).sum(-2).unsqueeze(-3)
+    origin = means.mean(-2, keepdim=True)  # Far from it, the expanded square would lose its digits.
+    offsets = means - origin
+    lengths = offsets.square().sum(-1).unsqueeze(-2)
+
+    def log_likelihoods(features: Tensor) -> Tensor:
+        along = (features.expand(*means.shape[:-2], -1, -1) @ directions).unflatten(-1, centres.shape[-2:])
+        moved = features - origin
+        distances = moved.square().sum(-1, keepdim=True) - 2 * moved @ offsets.mT + lengths
+        return constants.unsqueeze(-2) - (distances - (along - centres).square().sum(-1)) / (2 * noise)
+
+    return log_likelihoods
 
 
 def _principal(centred: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:

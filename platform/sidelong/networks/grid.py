@@ -50,9 +50,12 @@ class _SumRows(torch.autograd.Function):
 
 def hot_product(hot: Tensor, weight: Tensor) -> Tensor:
     """one_hot(hot) @ weight, without the multiplications by zero."""
-    if torch.compiler.is_exporting():  # ONNX has no embedding bag.
-        return functional.embedding(hot, weight).sum(1)
-    return _SumRows.apply(hot, weight)
+    if not torch.compiler.is_exporting():
+        return _SumRows.apply(hot, weight)
+    # ONNX has no embedding bag, and multiplies faster than it sums. Parts keep the gathered rows small.
+    parts = hot.chunk(-(-weight.shape[1] // 256), 1)
+    sums = [weight.new_ones(1, part.shape[1]) @ functional.embedding(part, weight) for part in parts]
+    return sum(sums[1:], sums[0])[:, 0]
 
 
 class OneHotLayer(Model):
