@@ -3,10 +3,10 @@ tasks: {dataset: mnist, permute: 2}
 seeds: [100]
 evaluation: {split: validation, routings: [none]}
 sweep:
-  - {method: [ewc], ewc.strength: [20, 200]}
+  - {method: [ewc], ewc.strength: [20, 200, 2000]}
   - method: [imm]
-    imm.rate: [0.3]
-    imm.l2: [0.001]
-    imm.drop: [0, 0.5]
+    imm.rate: [0.3, 1]
+    imm.l2: [0.001, 0.005]
+    imm.drop: [0]
     imm.merge: [mean, mode]
-    imm.alpha: [0.33, 0.5, 0.7]
+    imm.alpha: [0.5, 0.7, 0.85]
