@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/installed
 	$(BIN)/sidelong run quickstart
+	@echo "To have the sidelong command: source $(BIN)/activate"
 
 test: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -93,9 +93,10 @@ def threshold(options: argparse.Namespace) -> None:
             contend("torch_peers:sb3_to_threshold", seed, 400_000) for seed in range(options.seeds)
         ],
     }
-    show("Median to a 0.9 return", {name: medians(seeds) for name, seeds in runs.items()})
+    show("Medians on Unlock", {name: medians(seeds) for name, seeds in runs.items()})
     for name, seeds in runs.items():
-        print(f"{name}, thousands of steps by seed:", *(f"{seed['steps'] / 1000:.0f}" for seed in seeds))
+        steps = (seed[f"steps to {work.LEVELS[-1]}"] for seed in seeds)
+        print(f"{name}, thousands of steps by seed:", *(f"{count / 1000:.0f}" for count in steps))
 
 
 def bayes(options: argparse.Namespace) -> None:
@@ -112,20 +113,42 @@ def interfaces(options: argparse.Namespace) -> None:
     show("Tasks", {str(count): contend("interfaces:many_tasks", count) for count in (5, 10, 50)})
 
 
+def methods(options: argparse.Namespace) -> None:
+    corridors = [{"env": "docs.examples.corridor:Corridor", "kwargs": {"goal": g}} for g in ("left", "right")]
+    cases = {
+        "A user's environment, 20k steps": ("rl", corridors, 20_000),
+        "LavaGapS7, then LavaCrossingS9N2, 200k steps": (
+            "rl",
+            ["MiniGrid-LavaGapS7-v0", "MiniGrid-LavaCrossingS9N2-v0"],
+            200_000,
+        ),
+        "digits, 5k steps": ("images", {"dataset": "digits", "split": 2}, 5_000),
+        "Fashion-MNIST, 50k steps": ("images", {"dataset": "fashion-mnist", "split": 2}, 50_000),
+    }
+    for title, (domain, tasks, steps) in cases.items():
+        show(title, contend("interfaces:every_method", {"tasks": tasks, "steps": steps}, domain))
+
+
 def cores(options: argparse.Namespace) -> None:
-    document = {"tasks": [work.ENV], "seeds": 12}
-    show(
-        "Twelve trials on",
-        {f"{count} cores": contend("interfaces:sweep", document, cores=count) for count in (1, 2)},
-    )
+    arguments = ["unlock", "--set=seeds=20"]
+    show("20 trials on", {f"{n} cores": contend("interfaces:sweep", arguments, cores=n) for n in (1, 2)})
+
+
+def study(options: argparse.Namespace) -> None:
+    figures = contend("interfaces:sweep", ["side-tuning-paper"], options.keep, cores=2)
+    show("The side-tuning study", {"2 cores": figures})
 
 
 def trials(options: argparse.Namespace) -> None:
-    tiny = {"tasks": "digits", "method": "fine-tuning", "network": "mlp-small", "steps": 256, "seeds": 1000}
-    show("1,000 tiny trials", {"2 cores": contend("interfaces:sweep", tiny, cores=2)})
+    tiny = ("tasks=digits", "method=fine-tuning", "network=mlp-small", "steps=256", "seeds=1000")
+    arguments = ["split-mnist-2", *(f"--set={pair}" for pair in tiny)]
+    show("1,000 tiny trials", {"2 cores": contend("interfaces:sweep", arguments, cores=2)})
 
 
-SUITES = {suite.__name__: suite for suite in (ppo, compile, threshold, bayes, interfaces, cores, trials)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (ppo, compile, threshold, bayes, interfaces, methods, cores, study, trials)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
@@ -135,6 +158,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3, help="how often each race is run")
     parser.add_argument("--seconds", type=float, default=4, help="how long each PPO contender is timed")
     parser.add_argument("--seeds", type=int, default=10, help="for `threshold`")
+    parser.add_argument("--keep", help="a new folder in which `study` leaves its run")
     arguments = parser.parse_args()
     for name in arguments.suites or SUITES:
         SUITES[name](arguments)

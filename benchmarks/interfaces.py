@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import psutil
-import yaml
 
 from benchmarks.work import Figures
 
@@ -51,9 +50,8 @@ def many_tasks(count: int) -> Figures:
     names = ["Empty-5x5", "LavaGapS5", "DoorKey-5x5", "Empty-Random-6x6", "DistShift1"]
     tasks = [{"env": f"MiniGrid-{names[n % 5]}-v0", "name": f"task {n}"} for n in range(count)]
     with connected(cpus=1):
-        started = time.time()
-        results, data = learn({"tasks": tasks, "steps": 2048, "evaluation": {"episodes": 4, "max_steps": 3}})
-        figures = {"mean stage, s": (time.time() - started) / count}
+        results, data, seconds = learn({"tasks": tasks, "steps": 2048, "evaluation": {"max_steps": 10}})
+    figures = {"last stage, s": seconds}
     figures["report, s"] = timeit.timeit(lambda: build_report(results), number=1)
     started, agent = time.time(), from_bytes(data)
     model = to_onnx(agent).SerializeToString()
@@ -71,32 +69,53 @@ def many_tasks(count: int) -> Figures:
     return figures
 
 
-def sweep(document: dict[str, Any]) -> Figures:
-    """A whole `sidelong run`: its wall time, how its trials' time divides, and the driver's memory."""
+def every_method(document: dict[str, Any], domain: str) -> dict[str, Figures]:
+    """What each method's second stage costs."""
+    from benchmarks.ours import learn
+    from sidelong.catalog import METHODS
+    from sidelong.cluster.start import connected
+
+    rows = {}
+    with connected(cpus=1), tempfile.TemporaryDirectory() as shared:
+        for name in (name for name, part in METHODS.items() if domain in part.domains):
+            results, _, seconds = learn(document | {"method": name}, shared)
+            stage = results.stages.iloc[-1]
+            rows[name] = {"learning, s": stage["seconds"], "the rest, s": seconds - stage["seconds"]}
+    return rows
+
+
+def sweep(arguments: list[str], keep: str | None = None) -> Figures:
+    """A whole `sidelong run`: its wall time, how its time divides, and its memory.
+
+    Args:
+        keep: A new folder for the run, which is otherwise thrown away.
+    """
     from sidelong.experiment.folder import Folder
     from sidelong.experiment.records import Run
 
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "sweep.yaml").write_text(yaml.safe_dump(document))
-        started, memory = time.time(), []
-        driver = psutil.Popen([*SIDELONG, "run", "sweep.yaml"], cwd=folder, stdout=subprocess.DEVNULL)
+        out, started, memory = Path(keep or f"{folder}/run").resolve(), time.time(), []
+        out.mkdir()
+        command = [*SIDELONG, "run", *arguments, f"--out={out}"]
+        driver = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
         while driver.poll() is None:
             memory.append((time.time(), driver.memory_info().rss / 2**20))
             time.sleep(0.5)
         if driver.returncode:
             raise RuntimeError("the sweep failed")
-        wall, run = time.time() - started, Run.open(Folder(Path(folder, "runs/sweep")))
-        records = [record for entry in run.entries for record in run.stages(entry)]
-        commits = sorted(path.stat().st_mtime for path in Path(folder, "runs/sweep/steps").glob("*.json"))
-    cores, work = (
-        len(psutil.Process().cpu_affinity()),
-        sum(r["seconds"] + r["scoring_seconds"] for r in records),
+        wall, runs = time.time() - started, [Run.open(Folder(path.parent)) for path in out.rglob("run.json")]
+        trials = [run.stages(entry) for run in runs for entry in run.entries]
+        commits = sorted(path.stat().st_mtime for path in out.rglob("steps/*.json"))
+    # As a set, a stage that trials share counts once.
+    work = sum(
+        {record[name] for trial in trials for record in trial for name in ("seconds", "scoring_seconds")}
     )
+    cores = len(psutil.Process().cpu_affinity())
     early, late = (np.interp(commits[index], *zip(*memory, strict=True)) for index in (len(commits) // 5, -1))
     return {
         "wall, s": wall,
         "learning and scoring, % of core time": 100 * work / wall / cores,
-        "other core time per trial, s": (wall * cores - work) / len(run.entries),
+        "other core time per trial, s": (wall * cores - work) / len(trials),
         "driver MB after a fifth": early,
         "driver MB at the end": late,
     }

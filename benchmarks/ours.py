@@ -1,16 +1,16 @@
 """Sidelong on the same work, through its real stage loop."""
 
 import contextlib
-import math
 import tempfile
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks import work
 from sidelong.cluster.start import connected
 from sidelong.compute.process import prepare_process
 from sidelong.experiment import spec
+from sidelong.experiment.events import Event
 from sidelong.experiment.folder import Folder
 from sidelong.experiment.journal import StageJournal
 from sidelong.experiment.planner import Planner
@@ -34,15 +34,26 @@ REFERENCE = {
 }
 
 
-def learn(document: dict[str, Any]) -> tuple[Results, bytes]:
-    """One trial in this process: its results and its agent's file."""
+class Learned(NamedTuple):
+    results: Results
+    agent: bytes
+    last_stage: float
+    """Seconds for all of it: learning, the identifier, scoring and storing."""
+
+
+def learn(document: dict[str, Any], path: str | None = None) -> Learned:
+    """One trial in this process. Trials with the same `path` share their steps."""
     prepare_process(1)
-    planner = Planner(spec.load(document)[1][0])
+    planner, ends = Planner(spec.load(document)[1][0]), [time.time()]
     (trial,) = planner.trials()
-    with tempfile.TemporaryDirectory() as path:
-        run = Run.begin(folder := Folder(path), planner.experiment, [trial])
-        StageLoop(trial, planner.supplies, folder).run()
-        return Results.of(run), folder.read(agent_file(trial.stages[-1].score)) or b""
+
+    def note(event: Event) -> None:
+        ends.extend([time.time()] if event.objective else [])
+
+    with tempfile.TemporaryDirectory() as empty:
+        run = Run.begin(folder := Folder(path or empty), planner.experiment, [trial])
+        StageLoop(trial, planner.supplies, folder, note).run()
+        return Learned(Results.of(run), folder.read(agent_file(trial.stages[-1].score)), ends[-1] - ends[-2])
 
 
 class _Enough(BaseException):
@@ -95,23 +106,19 @@ def to_threshold(seeds: int, budget: int, reference: bool) -> list[work.Figures]
     found = []
     with connected(cpus=1):
         for seed in [seeds, *range(seeds)]:
-            with _watched(lambda _, points: points[-1][2] > work.THRESHOLD) as stages:
+            with _watched(lambda _, points: points[-1][2] > work.LEVELS[-1]) as stages:
                 learn(
                     (REFERENCE if reference else {"evaluation": {"episodes": 1}})
                     | {"tasks": [work.ENV], "seeds": [seed], "steps": budget}
                 )
-            (start, _, _), (end, steps, mean) = stages[1][0], stages[1][-1]
-            found.append(
-                {"seconds": end - start, "steps": steps}
-                if mean > work.THRESHOLD
-                else {"seconds": math.inf, "steps": math.inf}
-            )
+            start = stages[1][0][0]
+            found.append(work.milestones([(moment - start, *rest) for moment, *rest in stages[1]]))
     return found[1:]
 
 
 def classifier(epochs: int) -> work.Figures:
     with _watched() as stages:
-        results, _ = learn(
+        results, *_ = learn(
             {"tasks": "mnist", "train": {"epochs": epochs, "dropout": 0}, "prune": 0, "compile": True}
         )
     return _rate(stages[1]) | {"accuracy": float(results.scores.score.iloc[0])}

@@ -146,10 +146,11 @@ def sb3(seconds: float, pooled: bool) -> work.Figures:
 
 
 def sb3_to_threshold(seed: int, budget: int) -> work.Figures:
-    model, start = _sb3_model(pooled=True, seed=seed), time.time()
-    while model.num_timesteps < budget:
+    model, start, curve = _sb3_model(pooled=True, seed=seed), time.time(), [(0.0, 0, 0.0)]
+    while model.num_timesteps < budget and curve[-1][2] <= work.LEVELS[-1]:
         model.learn(work.ROLLOUT, reset_num_timesteps=False)
         returns = [episode["r"] for episode in model.ep_info_buffer]
-        if len(returns) == 100 and np.mean(returns) > work.THRESHOLD:
-            return {"seconds": time.time() - start, "steps": model.num_timesteps}
-    return {"seconds": np.inf, "steps": np.inf}
+        curve.append(
+            (time.time() - start, model.num_timesteps, np.mean(returns) if len(returns) == 100 else 0)
+        )
+    return work.milestones(curve)

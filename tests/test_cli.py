@@ -136,7 +136,7 @@ def test_dry_run_shows_shared_stages_and_starts_nothing():
     printed = cli("run", "quickstart", "--dry-run", "--set", "ppo.lr=1e-4").stdout
     assert "lr: 0.0001" in printed
     assert "on envpool, shared by 2 trials" in printed
-    assert "4 trials with 8 stages, of which 6 are trained." in printed
+    assert "Trials: 4. Stages: 8, of which to train: 6." in printed
     assert not list(Path().iterdir())
 
 

@@ -36,5 +36,5 @@ def preview(experiment: Experiment) -> str:
             backend = f" on {task.backend}" if task.backend else ""
             shared = f", shared by {users[stage.learn]} trials" if users[stage.learn] > 1 else ""
             lines.append(f"  #{numbers[stage.learn]} {task.name}: {task.steps:,} steps{backend}{shared}")
-    lines.append(f"\n{len(trials)} trials with {users.total()} stages, of which {len(users)} are trained.")
+    lines.append(f"\nTrials: {len(trials)}. Stages: {users.total()}, of which to train: {len(users)}.")
     return "\n".join(lines)

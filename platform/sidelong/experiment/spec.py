@@ -14,7 +14,7 @@ from sidelong.experiment import keys, reader
 from sidelong.experiment.variants import Variant, check_used, sweep, validated, variant
 from sidelong.locations import built_in_experiments
 from sidelong.settings.plan import Outline
-from sidelong.settings.values import key_name
+from sidelong.settings.values import key_name, unknown_key
 from sidelong.settings.variant import Settings
 
 Source = str | Path | Mapping[str, Any]
@@ -114,12 +114,12 @@ def _experiment(raw: dict[str, Any], origin: str, folder: Path, overrides: dict[
 def _nested(raw: dict[str, Any]) -> dict[str, Any]:
     """Top-level keys in one spelling, with dotted ones moved into their sections."""
     document: dict[str, Any] = {}
-    known = Settings.model_fields.keys() | Outline.model_fields.keys()
+    known = Settings.model_fields | Outline.model_fields
     keys.flattened(raw)
     for key in sorted(raw, key=lambda key: "." in str(key)):
         path = keys.split(key)
         if path[0] not in known:
-            raise SidelongError(f"unknown key {key!r}.{suggestion(path[0], known)}")
+            raise SidelongError(unknown_key(str(key).partition(".")[0], known))
         if path == [key_name(key)] and path[0] in document:
             raise SidelongError(f"duplicate key {key!r}")
         document = keys.with_value(document, path, raw[key])

@@ -51,6 +51,8 @@ def validated(model: type[M], document: dict[str, Any]) -> M:
             reason = f"expected `key: value` pairs, not {first['input']!r:.60}"
         elif first["type"] != "value_error":
             reason = f"{reason.replace('Input should', 'should')}, not {first['input']!r:.60}"
+        if model is Settings and isinstance(first["input"], list) and "tasks" not in key and key:
+            reason += ". To try several values, list them under `sweep`"
         raise SidelongError(f"{key}: {reason}" if key else reason) from None
 
 

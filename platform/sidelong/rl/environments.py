@@ -1,6 +1,7 @@
 """Making one Gymnasium environment, with its spaces in the form that agents use."""
 
 import importlib
+import sys
 import warnings
 from typing import Any
 
@@ -25,13 +26,17 @@ def registered(name: str) -> str | None:
 
 
 def with_exact_id(task: Environment) -> Environment:
-    if ":" in task.env:
+    module, colon, name = task.env.partition(":")
+    if colon and (module.endswith(".py") or "/" in module):
+        meant = module.removesuffix(".py").removeprefix("./").replace("/", ".")
+        raise SidelongError(f"tasks: {module} is a file's name. Name its module: {meant}:{name}")
+    if colon:
         return task
     if exact := registered(task.env):
         return task.model_copy(update={"env": exact})
     raise SidelongError(
         f"tasks: unknown environment {task.env!r}.{suggestion(task.env, gym.registry)} "
-        "For your own, write module:Class or module:Id."
+        "For your own, in a file mine.py beside the experiment, write mine:Class or mine:Id."
     )
 
 
@@ -40,8 +45,12 @@ def make_raw(task: Environment, **extra: Any) -> gym.Env:
     module, _, name = task.env.rpartition(":")
     registered(name)
     with warnings.catch_warnings(action="ignore"):
-        if is_import_path(task.env) and hasattr(importlib.import_module(module), name):
+        defined = dir(importlib.import_module(module)) if is_import_path(task.env) else []
+        if defined and hasattr(sys.modules[module], name):
             env = imported(task.env)(**task.kwargs, **extra)
+        elif defined and not any(name in (key, key.rpartition("-v")[0]) for key in gym.registry):
+            hint = suggestion(name, [*defined, *gym.registry])
+            raise SidelongError(f"{module} neither defines nor registers {name!r}.{hint}")
         else:
             env = gym.make(name, disable_env_checker=True, **task.kwargs, **extra)
     for wrapper in task.wrappers:

@@ -1,10 +1,12 @@
 """Numbers and names as people type them."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.fields import FieldInfo
 
 from sidelong.errors import suggestion
 
@@ -88,11 +90,20 @@ class Section(BaseModel):
         for key, item in value.items():
             name = key_name(key)
             if name not in cls.model_fields:
-                hint = suggestion(name, cls.model_fields) or f" Known: {', '.join(cls.model_fields)}."
-                raise ValueError(f"unknown key {key!r}.{hint}")
+                raise ValueError(unknown_key(key, cls.model_fields))
             if name in tidy:
                 raise ValueError(f"duplicate key {key!r}")
             default = cls.model_fields[name].default
             blank = item is None and (isinstance(default, Section) or name == "description")
             tidy[name] = default if blank else item
         return tidy
+
+
+def unknown_key(key: object, fields: Mapping[str, FieldInfo]) -> str:
+    """A message with the key that was probably meant: one inside a section, or one spelt alike."""
+    name = key_name(key).replace("learning_rate", "lr")
+    sections = {outer: type(f.default) for outer, f in fields.items() if isinstance(f.default, Section)}
+    if inside := [f"'{outer}.{name}'" for outer, kind in sections.items() if name in kind.model_fields]:
+        return f"unknown key {key!r}. Did you mean {' or '.join(inside)}?"
+    others = " Put the arguments of your own code under `kwargs`." * ("kwargs" in fields)
+    return f"unknown key {key!r}." + (suggestion(name, fields) or f" Known: {', '.join(fields)}.{others}")
