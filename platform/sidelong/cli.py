@@ -168,16 +168,23 @@ def export(
 @app.command()
 def play(
     agent: Annotated[str, typer.Argument(help="An export, a run folder or an MLflow run id.")],
-    env: Annotated[str, typer.Argument(help="A Gymnasium id, module:Id or module:Class.")],
+    env: Annotated[
+        str,
+        typer.Argument(help="An id, module:Class, or '{env: ID, kwargs: {...}}'."),
+    ],
     gif: Annotated[Path | None, typer.Option(help="Write the episodes to this file.")] = None,
     episodes: Annotated[int, typer.Option(min=1, max=1000)] = 3,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Show an agent acting, and which expert it chose."""
+    from sidelong.experiment.reader import parse
     from sidelong.experiment.sources import load
+    from sidelong.experiment.variants import validated
     from sidelong.export import play as player
+    from sidelong.settings.tasks import Environment
 
-    played = list(player.play(load(agent), env, episodes, seed, film=gif is not None))
+    task = validated(Environment, parse(env, "ENV"))
+    played = list(player.play(load(agent), task, episodes, seed, film=gif is not None))
     print(*played, sep="\n")
     if gif:
         player.save_gif(played, gif)

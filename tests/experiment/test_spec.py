@@ -84,8 +84,8 @@ def test_commas_and_numbers_in_flow_style(text, value):
     ("text", "message"),
     [
         (CLEAN + "stpes: 5", "unknown key 'stpes'. Did you mean 'steps'?"),
-        (CLEAN + "sweep: {lr: [1e-3]}", "unknown key 'lr'. Did you mean 'ppo.lr' or 'train.lr'?"),
-        (CLEAN + "ppo: {learning_rate: 1e-3}", "ppo: unknown key 'learning_rate'. Did you mean 'lr'?"),
+        ("tasks: digits\nsweep: {lr: [1e-3]}", "unknown key 'lr'. Did you mean 'ppo.lr' or 'train.lr'?"),
+        ("tasks: digits\nppo: {learning_rate: 1e-3}", "ppo: unknown key 'learning_rate'. Did you mean 'lr'?"),
         (CLEAN + "compile: [true, false]", "list them under `sweep`"),
         ("tasks: [{env: CartPole-v1, gravity: 3}]", "under `kwargs`"),
         (CLEAN + "side: {alhpa: 1}", "side: unknown key 'alhpa'. Did you mean 'alpha'?"),

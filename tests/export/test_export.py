@@ -16,6 +16,8 @@ from sidelong import SidelongError
 from sidelong.export import bundle
 from sidelong.export.onnx import to_onnx
 from sidelong.results import store
+from sidelong.supervised.arrays import from_arrays
+from sidelong.supervised.datasets import digits
 from support import (
     DIGITS,
     DOORKEY,
@@ -76,6 +78,25 @@ def test_onnx_matches_torch_at_any_batch_size(document, local_ray):
     assert_matches_torch(onnxruntime.InferenceSession(to_onnx(agent.agent).SerializeToString()), agent)
 
 
+def test_onnx_runs_only_the_experts_that_a_batch_chose():
+    agent = train(DIGITS | {"tasks": {"split": 5}, "steps": 500}).agent
+    images = from_arrays(digits(), "digits").test_images
+    expected, model = agent.classify(images), to_onnx(agent.agent, mark_unknown=True).SerializeToString()
+
+    def products(tasks):
+        rows, options = np.isin(expected.task, tasks), onnxruntime.SessionOptions()
+        options.enable_profiling = True
+        session = onnxruntime.InferenceSession(model, options)
+        logits = session.run(["logits"], {"image": images[rows]})[0]
+        np.testing.assert_allclose(logits, expected.logits[rows], rtol=1e-4, atol=1e-4)
+        events = json.loads(Path(session.end_profiling()).read_text())
+        return sum("Gemm" in event["args"].get("op_name", "") for event in events)
+
+    (alone,) = {products([task]) for task in range(5)}
+    assert products([1, 2]) == alone + 2  # A top has two layers.
+    assert products(range(5)) == alone + 8
+
+
 @pytest.fixture(scope="module")
 def policy(tmp_path_factory, local_ray):
     folder = tmp_path_factory.mktemp("policy")
@@ -133,8 +154,9 @@ def test_an_export_holds_no_local_paths_and_loads_without_pickle(policy, monkeyp
 
 
 def test_play_names_the_expert_and_writes_a_gif(policy):
-    assert "following Empty-5x5" in cli("play", policy[1], EMPTY.lower(), "--gif", "play.gif").stdout
-    assert Image.open("play.gif").n_frames >= 15
+    task = f"{{env: {EMPTY.lower()}, kwargs: {{max_steps: 3}}}}"
+    assert "in 3 steps, following Empty-5x5" in cli("play", policy[1], task, "--gif", "play.gif").stdout
+    assert Image.open("play.gif").n_frames == 9
 
 
 def test_a_failed_export_leaves_the_earlier_one_and_other_peoples_files_whole(policy, monkeypatch):

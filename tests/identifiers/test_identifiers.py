@@ -6,6 +6,7 @@ import torch
 from scipy import stats
 
 from sidelong.identifiers.autoencoder import Autoencoder
+from sidelong.identifiers.edges import Edges
 from sidelong.identifiers.mixture import Mixture
 from sidelong.identifiers.subspace import Subspace
 from sidelong.shapes import Inputs
@@ -40,3 +41,34 @@ def test_the_threshold_passes_own_inputs_and_rejects_others(kind):
     own, other = torch.randn(1000, 2) @ basis + 0.05 * torch.randn(1000, 12), 2 * torch.randn(1000, 12)
     assert 0.95 < (identifier(own) >= identifier.threshold).float().mean() < 1
     assert (identifier(other) >= identifier.threshold).float().mean() < 0.01
+
+
+def test_together_gives_each_identifiers_own_evidence_even_beside_a_distant_task():
+    identifiers, tasks = [], [torch.randn(300, 6) + centre for centre in (0, 1, 5000)]
+    for groups, data in enumerate(tasks, 1):
+        identifier = Subspace(Inputs("vector", (6,)), rank=2)
+        identifier.fit(data, torch.arange(300) % groups, identifiers)
+        identifiers.append(identifier)
+    expected = torch.stack([each(tasks[0]) for each in identifiers], 1)
+    torch.testing.assert_close(Subspace.together(identifiers)(tasks[0]), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_together_keeps_a_subclasss_own_evidence():
+    class Halved(Mixture):
+        def forward(self, features):
+            return super().forward(features) / 2
+
+    for kind in (Mixture, Halved):
+        identifiers = [kind(Inputs("grid", (2, 2, 3)), components=3) for _ in range(2)]
+        for identifier in identifiers:
+            identifier.learn(torch.randint(3, (50, 2, 2, 3)), None, [])
+        hot = identifiers[0].describe(torch.randint(3, (5, 2, 2, 3)))
+        expected = torch.stack([each(hot) for each in identifiers], 1)
+        torch.testing.assert_close(kind.together(identifiers)(hot), expected)
+
+
+def test_an_edge_shows_in_the_direction_in_which_the_image_brightens():
+    image = torch.zeros(1, 1, 28, 28)
+    image[..., 14:] = 1
+    for turned, direction in ((image, 0), (image.mT, 4), (image.flip(3), 8), (image.mT.flip(2), 12)):
+        assert Edges(28, 28)(turned).view(16, 7, 7)[:, 3, 3].argmax() == direction

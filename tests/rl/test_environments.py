@@ -73,3 +73,18 @@ def test_bad_tasks_are_refused_before_training(tasks, message):
     with pytest.raises(SidelongError, match=message):
         plan({"tasks": tasks})
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("Mine-v0", "write mine:Class or mine:Id"),
+        ("./envs/mine.py:Mine", "Name its module: envs.mine:Mine"),
+        ("mazes:Mazee", "mazes neither defines nor registers 'Mazee'. Did you mean 'Maze'?"),
+    ],
+)
+def test_a_misnamed_environment_gets_the_name_that_was_meant(name, message):
+    Path("mazes.py").write_text("class Maze: ...")
+    with pytest.raises(SidelongError) as refusal:
+        plan({"tasks": [{"env": name}]})
+    assert message in str(refusal.value)

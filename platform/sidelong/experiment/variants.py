@@ -37,7 +37,7 @@ def trial_name(variant: str, seed: int) -> str:
     return f"seed {seed}" if variant == "default" else f"{variant}, seed {seed}"
 
 
-def validated(model: type[M], document: dict[str, Any]) -> M:
+def validated(model: type[M], document: object) -> M:
     """The document as settings, or one message naming the key and the cause."""
     try:
         return model.model_validate(document)

@@ -39,11 +39,11 @@ def _frame(pixels: Any, caption: str) -> Image.Image:
     return frame
 
 
-def play(agent: LoadedAgent, name: str, episodes: int, seed: int, film: bool) -> Iterator[Episode]:
-    task = with_exact_id(Environment(env=name))
+def play(agent: LoadedAgent, task: Environment, episodes: int, seed: int, film: bool) -> Iterator[Episode]:
+    task = with_exact_id(task)
     shape = shape_of(task)
     if reason := agent.agent.shape.mismatch(shape):
-        raise SidelongError(f"the agent does not fit {name}: {reason}.")
+        raise SidelongError(f"the agent does not fit {task.label}: {reason}.")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     env = make(task, **({"render_mode": "rgb_array"} if film else {}))
     agent.seed(seed)

@@ -79,7 +79,8 @@ class Gaussian:
         return (self.parameters(outputs)[:, self.size :] + math.log(2 * math.pi * math.e) / 2).sum(1)
 
     def narrowness(self, outputs: Tensor) -> Tensor:
-        return -self.entropy(outputs)
+        """No continuous action can die out: the standard deviation has a floor."""
+        return outputs.new_zeros(())
 
     def divergence(self, target: Tensor, outputs: Tensor) -> Tensor:
         mean_p, log_p = target.split(self.size, 1)

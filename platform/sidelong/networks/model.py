@@ -1,6 +1,6 @@
 """The interface of every expert: a fixed part, computed once, and a part that learns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import torch
@@ -74,20 +74,24 @@ def padded(outputs: Tensor, width: int, value: float = 0.0) -> Tensor:
 
 
 @torch.no_grad()
-def prepare_all(model: Model, inputs: Tensor, chunk: int = 4096) -> list[Tensor]:
-    """`model.prepare` on many inputs, a chunk at a time."""
+def _in_chunks(function: Callable[[Tensor], Sequence[Tensor]], inputs: Tensor, chunk: int) -> list[Tensor]:
+    """The results go straight into place, so that they are never in memory twice."""
     if len(inputs) <= chunk:
-        return [tensor.contiguous() for tensor in model.prepare(inputs)]
+        return [tensor.contiguous() for tensor in function(inputs)]
     whole: list[Tensor] = []
     for start in range(0, len(inputs), chunk):
-        parts = model.prepare(inputs[start : start + chunk])
+        parts = function(inputs[start : start + chunk])
         whole = whole or [part.new_empty(len(inputs), *part.shape[1:]) for part in parts]
         for target, part in zip(whole, parts, strict=True):
             target[start : start + chunk] = part
     return whole
 
 
-@torch.no_grad()
+def prepare_all(model: Model, inputs: Tensor) -> list[Tensor]:
+    """`model.prepare` on many inputs."""
+    return _in_chunks(model.prepare, inputs, 4096)
+
+
 def apply_all(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """`function` on many inputs, a chunk at a time."""
-    return torch.cat([function(chunk) for chunk in inputs.split(128)])
+    """`function` on many inputs, in chunks that fit the processor's cache."""
+    return _in_chunks(lambda part: [function(part)], inputs, 128)[0]

@@ -1,40 +1,20 @@
-"""Mirroring a run folder into MLflow: one parent run, and one child for each trial.
+"""Keeping MLflow up to date while a sweep runs.
 
-Only the driver writes, from a thread of its own, so a slow or absent server costs no results. Runs
-are found again by their tags, and every write can be repeated, so whatever an outage or a crash left
-undone is made good by the next attempt.
+Only the driver writes, from a thread of its own, so a slow or absent server costs no results.
 """
 
-import json
-import math
-import re
-import tempfile
 import threading
-import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
 from sidelong.errors import cause
-from sidelong.experiment import keys
 from sidelong.experiment.events import Event
-from sidelong.experiment.records import Entry, Run, agent_file, tables_in
+from sidelong.experiment.records import Run
 from sidelong.experiment.trials import Trial
-from sidelong.experiment.variants import trial_name
 from sidelong.results import store
-from sidelong.results.summary import brief_table
-from sidelong.results.tables import Results, trial_metrics
-from sidelong.results.text import to_markdown
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from sidelong.results.mirror import Mirror, Points
+from sidelong.results.tables import Results
 
 RETRY_SECONDS = 5
-Points = list[tuple[int, dict[str, float]]]
-
-
-def _metric_name(*words: str) -> str:
-    """MLflow refuses some characters, and names that are not normal paths."""
-    return "/".join(re.sub(r"[^\w\- ]", "_", word)[:100] for word in words)
 
 
 class Tracker:
@@ -47,9 +27,7 @@ class Tracker:
         self._conclusion: tuple[Results, dict[str, bytes]] | None = None
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
-        self._mlflow: MlflowClient
-        self._parent: Any = None
-        self._children: dict[str, dict[str, Any]] = {}
+        self._mirror: Mirror | None = None
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -78,185 +56,20 @@ class Tracker:
                 self._sync(last)
                 self.problem = None
             except Exception as error:  # Whatever the store raises, the sweep must go on.
-                self.problem, self._parent = cause(error)[:200], None
+                self.problem, self._mirror = cause(error)[:200], None
             if last:
                 return
             self._closing.wait(RETRY_SECONDS if self.problem else 1)
 
     def _sync(self, last: bool) -> None:
-        if self._parent is None:
-            self._connect()
+        self._mirror = mirror = self._mirror or Mirror(self._run, self._uri)
         with self._lock:
             points, self._points, ended = self._points, {}, list(self._ended)
         for trial, curve in points.items():
-            self._log_curve(self._child(self._entries[trial]), curve)
+            mirror.log_curve(self._entries[trial], curve)
         for trial in ended:
-            self._end(self._entries[trial])
+            mirror.end(self._entries[trial])
             with self._lock:
                 del self._ended[trial]
         if last:
-            self._close()
-
-    def _connect(self) -> None:
-        self._mlflow = mlflow = store.client(self._uri)
-        manifest = self._run.manifest
-        name = manifest["name"][:200]
-        experiment = mlflow.get_experiment_by_name(name)
-        if experiment and experiment.lifecycle_stage == "deleted":
-            mlflow.restore_experiment(experiment.experiment_id)
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        experiment_id = experiment.experiment_id if experiment else mlflow.create_experiment(name, tags=kind)
-        found = mlflow.search_runs([experiment_id], f"tags.`{store.RUN_TAG}` = '{manifest['id']}'")
-        title = f"{name} {time.strftime('%Y-%m-%d %H:%M')}"
-        parent = (
-            found[0]
-            if found
-            else mlflow.create_run(experiment_id, tags={store.RUN_TAG: manifest["id"]}, run_name=title)
-        )
-        mlflow.update_run(parent.info.run_id, "RUNNING")
-        self._close_abandoned(experiment_id)
-        self._children = {
-            run.data.tags.get(store.TRIAL_TAG, ""): {
-                "id": run.info.run_id,
-                "status": run.info.status,
-                "described": bool(run.data.params),
-            }
-            for run in store.children(mlflow, parent)
-        }
-        self._parent = parent
-
-    def _close_abandoned(self, experiment_id: str) -> None:
-        """End the runs that a killed driver left open, if its experiment has since been changed."""
-        for earlier in self._run.manifest.get("replaces", []):
-            query = f"tags.`{store.RUN_TAG}` = '{earlier}' and status = 'RUNNING'"
-            for parent in self._mlflow.search_runs([experiment_id], query):
-                for run in [*store.children(self._mlflow, parent), parent]:
-                    if run.info.status == "RUNNING":
-                        self._mlflow.set_terminated(run.info.run_id, "KILLED")
-
-    def _child(self, entry: Entry) -> dict[str, Any]:
-        from mlflow.entities import Param
-
-        mlflow, parent = self._mlflow, self._parent.info
-        if entry.id not in self._children:
-            tags = {store.PARENT_TAG: parent.run_id, store.TRIAL_TAG: entry.id}
-            name = trial_name(entry.variant, entry.seed)[-250:]
-            run = mlflow.create_run(parent.experiment_id, tags=tags, run_name=name)
-            self._children[entry.id] = {"id": run.info.run_id, "status": "RUNNING", "described": False}
-        child = self._children[entry.id]
-        if not child["described"]:
-            variant = self._run.manifest["variants"][entry.variant]
-            values = (
-                keys.flattened(variant["settings"])
-                | variant["swept"]
-                | {"variant": entry.variant, "seed": entry.seed}
-            )
-            texts = {
-                key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()
-            }
-            mlflow.log_batch(
-                child["id"], params=[Param(re.sub(r"[^\w\-. ]", "_", k), v[:6000]) for k, v in texts.items()]
-            )
-            child["described"] = True
-        if child["status"] not in ("RUNNING", "FINISHED"):
-            mlflow.update_run(child["id"], "RUNNING")
-            child["status"] = "RUNNING"
-        return child
-
-    def _log(self, run_id: str, values: list[tuple[str, float, int]], tags: dict[str, Any]) -> None:
-        from mlflow.entities import Metric, RunTag
-
-        # MLflow ignores a point that it already has, provided that its time is the same too.
-        logged = [
-            Metric(name, value, self._parent.info.start_time, step)
-            for name, value, step in values
-            if math.isfinite(value)
-        ]
-        self._mlflow.log_batch(
-            run_id, logged, tags=[RunTag(key, str(value)[:5000]) for key, value in tags.items()]
-        )
-
-    def _log_curve(self, child: dict[str, Any], curve: Points) -> None:
-        values = [
-            (_metric_name("train", name), value, steps)
-            for steps, readings in curve
-            for name, value in readings.items()
-        ]
-        if values:
-            self._log(child["id"], values, {})
-
-    def _end(self, entry: Entry) -> None:
-        records = self._run.stages(entry)
-        finished = len(records) == len(entry.keys)
-        if finished and self._children.get(entry.id, {}).get("status") == "FINISHED":
-            return
-        child, before, curve = self._child(entry), 0, Points()
-        values: list[tuple[str, float, int]] = []
-        for record in records:
-            curve += [(before + steps, readings) for steps, readings in record["curve"]]
-            before += record["steps"]
-            values += [
-                (_metric_name("score", kind, task), score, record["stage"])
-                for task, kind, score in record["scores"]
-            ]
-            values += [
-                (name, record[name], record["stage"])
-                for name in ("seconds", "total_bytes", "steps_to_threshold")
-                if record[name] is not None
-            ]
-        variant = self._run.manifest["variants"][entry.variant]
-        tags = {"backends": json.dumps(variant["backends"])} if variant["backends"] else {}
-        tags |= {
-            f"version.{name}": number for record in records for name, number in record["versions"].items()
-        }
-        if finished:
-            values += [
-                (_metric_name(name, routing), value, 0)
-                for routing, name, value, _ in trial_metrics(records, variant, {})
-            ]
-            self._upload(child["id"], {store.AGENT: self._run.store.read(agent_file(entry.keys[-1])) or b""})
-        else:
-            tags["failure"] = self._run.manifest["failures"].get(entry.id, {}).get("cause", "")
-        self._log_curve(child, curve)
-        self._log(child["id"], values, tags)
-        self._terminate(child, "FINISHED" if finished else "FAILED")
-
-    def _terminate(self, child: dict[str, Any], status: str) -> None:
-        self._mlflow.set_terminated(child["id"], status)
-        child["status"] = status
-
-    def _upload(self, run_id: str, files: dict[str, bytes]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, data in files.items():
-                Path(folder, name).parent.mkdir(exist_ok=True)
-                Path(folder, name).write_bytes(data)
-            self._mlflow.log_artifacts(run_id, folder)
-
-    def _close(self) -> None:
-        for child in self._children.values():
-            if child["status"] == "RUNNING":
-                self._terminate(child, "KILLED")
-        parent, status = self._parent.info.run_id, "KILLED"
-        if self._conclusion:
-            results, report = self._conclusion
-            files = {
-                name if name.endswith((".png", ".html")) else f"tables/{name}": data
-                for name, data in report.items()
-            }
-            files |= {name: self._run.folder.read(name) or b"" for name in tables_in(self._run.folder)}
-            self._upload(parent, files)
-            best = results.summary[results.summary["variant"] == next(iter(results.headline), None)]
-            values = [
-                (_metric_name("best", row.metric, row.routing), row.mean, len(self._entries))
-                for row in best.itertuples()
-            ]
-            self._log(
-                parent,
-                values,
-                {
-                    "mlflow.note.content": to_markdown(brief_table(results)),
-                    "best_variant": next(iter(results.headline), ""),
-                },
-            )
-            status = "FAILED" if len(results.failures) else "FINISHED"
-        self._mlflow.set_terminated(parent, status)
+            mirror.close(self._conclusion)

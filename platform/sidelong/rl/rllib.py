@@ -200,8 +200,7 @@ class RolloutPPO(PPO):
             rollout = self._sample()
             self.tally.count(rollout, current, self.updater.random)
             rewards = self.tally.training_rewards(rollout, job.settings)
-            exploring = self.tally.exploring * (job.shape.kind == "discrete")
-            self.loss = self.updater.update(rollout, rewards, fade, exploring)
+            self.loss = self.updater.update(rollout, rewards, fade, self.tally.exploring)
         sampled = self.tally.steps - start
         self.metrics.log_value(
             (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), sampled, reduce="lifetime_sum"
