@@ -23,7 +23,7 @@ def train(
     """A fault in the trial itself would only recur, so it is reported. Tune retries lost workers."""
     restore_home()
     import_from(code if code.is_dir() else Path.cwd())
-    from sidelong.compute.process import prepare_process
+    from sidelong.compute.process import prepare_process, release_memory
     from sidelong.experiment.stages import StageLoop
 
     prepare_process(math.ceil(resources.cpus))
@@ -33,6 +33,7 @@ def train(
     def send(event: Event) -> None:
         if event.objective:
             latest.update(percent=100 * event.objective[0], objective=event.objective[1])
+            release_memory()
         tune.report({"event": event, **latest})
 
     try:
