@@ -66,7 +66,7 @@ def test_a_sweep_runs_on_loopback_only_is_tracked_and_resumes():
     }
     assert [child.info.status for child in store.children(mlflow, parent)] == ["FINISHED"] * 4
     (child,) = mlflow.search_runs(["1"], "params.`side.alpha` = 'learned' and params.seed = '1'")
-    assert child.info.run_name == "side.alpha=learned, seed 1"
+    assert child.info.run_name == "learned, seed 1"
     assert child.data.tags["version.ray"]
     steps = [point.step for point in mlflow.get_metric_history(child.info.run_id, "train/alpha")]
     assert len(set(steps)) == len(steps) > 3

@@ -39,6 +39,9 @@ def test_the_tutorial(examples):
         else:
             for line in text.splitlines():
                 assert CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False).exit_code == 0
+    assert "holds only their names: left, right" in CliRunner().invoke(app, ["run", "longer.yaml"]).stdout
+    refusal = CliRunner().invoke(app, ["play", "agent", "corridor:Corridor", "--gif", "play.gif"]).exception
+    assert "--gif: Corridor cannot be drawn" in str(refusal)
     final = sidelong.Results.load("runs/corridor").final.groupby(["method", "routing", "task"]).score.mean()
     assert final["fine-tuning", "none", "left"] < 0.5
     assert final["side-tuning", "inferred"].min() > 0.9

@@ -139,7 +139,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on 12
     """Show the MLflow UI on the store that `run` uses."""
     from sidelong.results.ui import serve
 
-    serve(port, lambda address: print(f"The newest sweep's heatmap, in MLflow:\n{address}", flush=True))
+    serve(port, lambda text: print(text, flush=True))
 
 
 @app.command()

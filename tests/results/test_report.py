@@ -102,16 +102,21 @@ def test_several_runs_are_compared_on_one_self_contained_page():
 def test_the_ui_listens_on_loopback_and_its_address_opens_the_heatmap(local_ray):
     sidelong.run(DIGITS | {"name": HOSTILE, "tasks": {"split": 2, "name": HOSTILE}, "steps": 500}, quiet=True)
     with background([*SIDELONG, "ui", "--port", free_port()]) as ui:
-        address = wait_for(lambda: re.search(r"http://\S+", Path("background.log").read_text()))[0]
+        heatmap, ranking = wait_for(lambda: re.findall(r"http://\S+", Path("background.log").read_text()))
         family = ui.children(recursive=True)
         assert {
             c.laddr.ip for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN
         } == {"127.0.0.1"}
         with browser() as page:
-            page.get(address)
+            page.get(heatmap)
             wait_for(
                 lambda: page.execute_script("return [...document.images].some(i => i.naturalWidth > 500)"),
                 90,
+            )
+            page.get(ranking)
+            shown = ("seed 0", "Sort: average/label-free")
+            wait_for(
+                lambda: all(text in page.execute_script("return document.body.innerText") for text in shown)
             )
         ui.terminate()
         wait_for(lambda: not alive(family))

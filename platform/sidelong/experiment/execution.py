@@ -85,7 +85,12 @@ class Executor:
         sizes = folder.sizes("steps")
         stored = {Path(name).stem for name in sizes}
         missing = [t for t in trials if not is_finished(folder, [stage.score for stage in t.stages], sizes)]
-        self.out.print(f"{experiment.name}: {len(trials)} trials, {len(missing)} to run, in {folder}")
+        count = f"{len(trials)} trial{'s' * (len(trials) > 1)}"
+        self.out.print(f"{experiment.name}: {count}, {len(missing)} to run, in {folder}")
+        if unscored := planner.unscored(trials[0]):
+            self.out.print(
+                f"Kept, but not scored, as the agent holds only their names: {', '.join(unscored)}"
+            )
         with Tracker(run, {trial.id for trial in missing}) as tracker:
             try:
                 if missing:

@@ -48,6 +48,12 @@ class Planner:
             for seed in seeds
         ]
 
+    def unscored(self, trial: Trial) -> list[str]:
+        """The starting agent's tasks that this trial cannot build, and so cannot score."""
+        _, agent = self._start(trial.settings)
+        scored = {task.name for task in trial.curriculum.scored}
+        return [name for name in (agent.tasks if agent else ()) if name not in scored]
+
     def _start(self, settings: Settings) -> tuple[str, "Agent | None"]:
         if not settings.start_from:
             return "", None

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 from PIL import Image, ImageDraw, ImageFont
 
 from sidelong.agent.loaded import LoadedAgent
-from sidelong.errors import SidelongError
+from sidelong.errors import SidelongError, cause
 from sidelong.results.text import short
 from sidelong.rl.environments import make, shape_of, with_exact_id
 from sidelong.settings.tasks import Environment
@@ -39,13 +40,23 @@ def _frame(pixels: Any, caption: str) -> Image.Image:
     return frame
 
 
+def _filmed(task: Environment) -> gym.Env:
+    try:
+        env = make(task, render_mode="rgb_array")
+        env.reset()
+        _frame(env.render(), "")
+    except Exception as error:  # A user's environment can fail in any way.
+        raise SidelongError(f"--gif: {task.label} cannot be drawn as an rgb_array: {cause(error)}") from error
+    return env
+
+
 def play(agent: LoadedAgent, task: Environment, episodes: int, seed: int, film: bool) -> Iterator[Episode]:
     task = with_exact_id(task)
     shape = shape_of(task)
     if reason := agent.agent.shape.mismatch(shape):
         raise SidelongError(f"the agent does not fit {task.label}: {reason}.")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    env = make(task, **({"render_mode": "rgb_array"} if film else {}))
+    env = _filmed(task) if film else make(task)
     agent.seed(seed)
     for number in range(episodes):
         observation, _ = env.reset(seed=seed + number)

@@ -9,6 +9,7 @@ import math
 import re
 import tempfile
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,13 @@ def _metric_name(*words: str) -> str:
     return "/".join(re.sub(r"[^\w\- ]", "_", word)[:100] for word in words)
 
 
+def _short_names(variants: dict[str, Any]) -> dict[str, str]:
+    """The UI shows some 25 letters of a name, so it is the swept values alone wherever those differ."""
+    short = {name: ", ".join(map(str, each["swept"].values())) or name for name, each in variants.items()}
+    counts = Counter(short.values())
+    return {name: text if counts[text] == 1 else name for name, text in short.items()}
+
+
 @dataclass
 class _Child:
     id: str
@@ -41,7 +49,7 @@ class Mirror:
     def __init__(self, run: Run, uri: str) -> None:
         self._mlflow = mlflow = store.client(uri)
         self._run, manifest = run, run.manifest
-        name = manifest["name"][:200]
+        self._names, name = _short_names(manifest["variants"]), manifest["name"][:200]
         experiment = mlflow.get_experiment_by_name(name)
         if experiment and experiment.lifecycle_stage == "deleted":
             mlflow.restore_experiment(experiment.experiment_id)
@@ -79,7 +87,7 @@ class Mirror:
         mlflow, parent = self._mlflow, self._parent.info
         if entry.id not in self._children:
             tags = {store.PARENT_TAG: parent.run_id, store.TRIAL_TAG: entry.id}
-            name = trial_name(entry.variant, entry.seed)[-250:]
+            name = trial_name(self._names[entry.variant], entry.seed)[-250:]
             run = mlflow.create_run(parent.experiment_id, tags=tags, run_name=name)
             self._children[entry.id] = _Child(run.info.run_id)
         child = self._children[entry.id]

@@ -49,6 +49,7 @@ def _tables(results: Results) -> Tables:
         ("missing", "Trials that are missing", results.failures[["variant", "seed", "cause"]]),
         ("metrics", "Metrics", summary.metrics_table(results)),
         *_comparisons(results),
+        ("undefined", "Why some metrics are n/a", summary.undefined_table(results)),
         ("final-scores", "Final score on each task, with every seed", summary.scores_table(results)),
         (
             "sample-complexity",

@@ -29,13 +29,18 @@ def metrics_table(results: Results) -> pd.DataFrame:
     rows = []
     for (variant, routing), group in results.summary.groupby(["variant", "routing"], sort=False):
         cells = {
-            str(row.metric).replace("_", " "): f"n/a: {row.note}"
-            if row.note
-            else estimate(row.mean, row.low, row.high)
+            str(row.metric).replace("_", " "): "n/a" if row.note else estimate(row.mean, row.low, row.high)
             for row in group.itertuples()
         }
         rows.append({"variant": variant, "routing": routing, "seeds": group["seeds"].iloc[0], **cells})
     return pd.DataFrame(rows)
+
+
+def undefined_table(results: Results) -> pd.DataFrame:
+    rows = results.summary[results.summary["note"] != ""].drop_duplicates(["metric", "note"])
+    return pd.DataFrame(
+        {"metric": [name.replace("_", " ") for name in rows["metric"]], "reason": list(rows["note"])}
+    )
 
 
 def scores_table(results: Results) -> pd.DataFrame:
@@ -146,6 +151,8 @@ def print_summary(results: Results, out: Console, tracking_problem: str | None) 
         out.print(f"Missing from {variant}: seed {', '.join(map(str, group['seed']))}: {cause}")
     if len(results.failures):
         out.print("Tracebacks are in run.json. The same command again retries what is missing.")
+    if len(results.headline) > 1:
+        out.print("Best:    {} (routing {})".format(*next(iter(results.headline.items()))))
     folder = results.folder.removeprefix(f"{Path.cwd()}/")
     out.print(f"Tables:  {folder}/scores.csv, stages.csv and summary.csv")
     out.print(f"Report:  {folder}/report/index.html")

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from sidelong.experiment.spec import folder_name
 from sidelong.results.figures.canvas import (
@@ -64,11 +64,13 @@ def sweeps(results: Results) -> Figures:
                     **style,
                 )
             axes.set_xticks(range(len(ticks)), [wrapped(tick, 22) for tick in ticks], rotation=30, ha="right")
+            axes.set_xlim(-0.5, len(ticks) - 0.5)
             axes.set(title=title, xlabel=key, ylabel=score_name(results) if column == "score" else "bytes")
         for axes in grid[1:-1]:
             axes.sharey(grid[0])
         grid[0].autoscale(axis="y")
         grid[-1].set_ylim(0, 1.1 * rows["bytes"].max())
+        grid[-1].yaxis.set_major_formatter(EngFormatter(sep=""))
         legend(figure)
         yield f"sweep-{folder_name(swept_column(key))}", figure
 

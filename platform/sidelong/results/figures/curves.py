@@ -35,7 +35,9 @@ def training_curves(results: Results) -> Figures:
                 lines = ((seed["steps"], seed["value"]) for _, seed in group.groupby("seed"))
                 band(axes, lines, str(variant), order.index(variant))
             threshold = results.variants[order[0]]["settings"].get("threshold", 0)
-            if reading == "return" and panel["value"].min() >= min(0, threshold):
+            low, high = panel["value"].min(), panel["value"].max()
+            # A threshold far from the returns, such as the default one on Pendulum, would flatten them.
+            if reading == "return" and threshold - high <= max(1, (high - low) / 10):
                 axes.axhline(threshold, color="grey", linewidth=0.8, label=f"threshold {threshold:g}")
             axes.set(title=wrapped(f"{stage}. {short(str(task))}"), ylabel=label)
             count_axis(axes, "steps")
@@ -70,6 +72,8 @@ def forgetting_curves(results: Results) -> Figures:
         axes.set(title=wrapped(short(str(task))), ylabel=score_name(results))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         count_axis(axes, along)
+        if rows["score"].between(0, 1).all():  # On its own scale, noise would look like forgetting.
+            axes.set_ylim(-0.03, 1.03)
     legend(figure)
     yield "forgetting", figure
 
