@@ -134,6 +134,11 @@ def cores(options: argparse.Namespace) -> None:
     show("20 trials on", {f"{n} cores": contend("interfaces:sweep", arguments, cores=n) for n in (1, 2)})
 
 
+def footprint(options: argparse.Namespace) -> None:
+    runs = (["quickstart"], ["paper-table-4", "--set=seeds=1"])
+    show("On 2 cores", {" ".join(run): contend("interfaces:footprint", run, cores=2) for run in runs})
+
+
 def study(options: argparse.Namespace) -> None:
     figures = contend("interfaces:sweep", ["side-tuning-paper"], options.keep, cores=2)
     show("The side-tuning study", {"2 cores": figures})
@@ -147,7 +152,7 @@ def trials(options: argparse.Namespace) -> None:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (ppo, compile, threshold, bayes, interfaces, methods, cores, study, trials)
+    for suite in (ppo, compile, threshold, bayes, interfaces, methods, cores, footprint, study, trials)
 }
 
 if __name__ == "__main__":

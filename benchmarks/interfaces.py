@@ -1,5 +1,6 @@
 """Sidelong alone, through each interface that users call, on small and large inputs."""
 
+import contextlib
 import statistics
 import subprocess
 import sys
@@ -82,6 +83,26 @@ def every_method(document: dict[str, Any], domain: str) -> dict[str, Figures]:
             stage = results.stages.iloc[-1]
             rows[name] = {"learning, s": stage["seconds"], "the rest, s": seconds - stage["seconds"]}
     return rows
+
+
+def footprint(arguments: list[str]) -> Figures:
+    """A `sidelong run`'s wall time and peak memory. Pages that its processes share count once."""
+    with tempfile.TemporaryDirectory() as folder:
+        started, whole, largest = time.time(), 0, 0
+        driver = psutil.Popen([*SIDELONG, "run", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
+        while driver.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                sizes = [each.memory_full_info() for each in (driver, *driver.children(recursive=True))]
+                whole = max(whole, sum(size.pss for size in sizes))
+                largest = max(largest, *(size.rss for size in sizes))
+            time.sleep(0.5)
+    if driver.returncode:
+        raise RuntimeError("the run failed")
+    return {
+        "wall, s": time.time() - started,
+        "largest process, MB": largest / 2**20,
+        "all processes, MB": whole / 2**20,
+    }
 
 
 def sweep(arguments: list[str], keep: str | None = None) -> Figures:
