@@ -86,17 +86,16 @@ def compile(options: argparse.Namespace) -> None:
 
 
 def threshold(options: argparse.Namespace) -> None:
+    count = options.seeds or 10
     runs = {
-        "Sidelong, defaults": contend("ours:to_threshold", options.seeds, 500_000, False),
-        "Sidelong, plain PPO": contend("ours:to_threshold", options.seeds, 400_000, True),
-        "SB3 + EnvPool": [
-            contend("torch_peers:sb3_to_threshold", seed, 400_000) for seed in range(options.seeds)
-        ],
+        "Sidelong, defaults": contend("ours:to_threshold", count, 500_000, False),
+        "Sidelong, plain PPO": contend("ours:to_threshold", count, 400_000, True),
+        "SB3 + EnvPool": [contend("torch_peers:sb3_to_threshold", seed, 400_000) for seed in range(count)],
     }
     show("Medians on Unlock", {name: medians(seeds) for name, seeds in runs.items()})
     for name, seeds in runs.items():
         steps = (seed[f"steps to {work.LEVELS[-1]}"] for seed in seeds)
-        print(f"{name}, thousands of steps by seed:", *(f"{count / 1000:.0f}" for count in steps))
+        print(f"{name}, thousands of steps by seed:", *(f"{each / 1000:.0f}" for each in steps))
 
 
 def bayes(options: argparse.Namespace) -> None:
@@ -130,8 +129,8 @@ def methods(options: argparse.Namespace) -> None:
 
 
 def cores(options: argparse.Namespace) -> None:
-    arguments = ["unlock", "--set=seeds=20"]
-    show("20 trials on", {f"{n} cores": contend("interfaces:sweep", arguments, cores=n) for n in (1, 2)})
+    arguments = ["unlock", f"--set=seeds={options.seeds or 20}"]
+    show("A sweep on", {f"{n} cores": contend("interfaces:sweep", arguments, cores=n) for n in (1, 2)})
 
 
 def footprint(options: argparse.Namespace) -> None:
@@ -140,7 +139,8 @@ def footprint(options: argparse.Namespace) -> None:
 
 
 def study(options: argparse.Namespace) -> None:
-    figures = contend("interfaces:sweep", ["side-tuning-paper"], options.keep, cores=2)
+    arguments = ["side-tuning-paper", f"--set=seeds={options.seeds or 5}"]
+    figures = contend("interfaces:sweep", arguments, options.keep, cores=2)
     show("The side-tuning study", {"2 cores": figures})
 
 
@@ -162,7 +162,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--rounds", type=int, default=3, help="how often each race is run")
     parser.add_argument("--seconds", type=float, default=4, help="how long each PPO contender is timed")
-    parser.add_argument("--seeds", type=int, default=10, help="for `threshold`")
+    parser.add_argument("--seeds", type=int, help="for `threshold` (10), `cores` (20) and `study` (5)")
     parser.add_argument("--keep", help="a new folder in which `study` leaves its run")
     arguments = parser.parse_args()
     for name in arguments.suites or SUITES:

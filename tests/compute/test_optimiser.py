@@ -7,8 +7,9 @@ from torch import nn
 from sidelong.compute import compiler
 from sidelong.compute.optimiser import Optimiser
 from sidelong.compute.weights import stored
-from support import TINY_RL, UNLOCK, train
+from support import DIGITS, TINY_RL, UNLOCK, train
 
+POLICY = TINY_RL | {"tasks": [UNLOCK], "steps": 256, "method": "fine-tuning"}
 needs_compiler = pytest.mark.skipif(not compiler.has_compiler(), reason="there is no C++ compiler")
 
 
@@ -27,11 +28,18 @@ def test_steps_match_torchs_adam_with_clipping():
 
 
 @needs_compiler
-@pytest.mark.parametrize("network", ["mlp", "conv"])
-def test_compiled_and_eager_ppo_take_the_same_steps(network, local_ray, caplog):
-    document = TINY_RL | {"tasks": [UNLOCK], "steps": 256, "network": network, "method": "fine-tuning"}
+@pytest.mark.parametrize(
+    ("document", "rate"),
+    [
+        (POLICY | {"network": "mlp"}, "ppo.lr"),
+        (POLICY | {"network": "conv"}, "ppo.lr"),
+        (DIGITS | {"tasks": "digits", "steps": 512}, "train.lr"),
+    ],
+    ids=["mlp policy", "conv policy", "Bayesian classifier"],
+)
+def test_compiled_and_eager_learners_take_the_same_steps(document, rate, local_ray, caplog):
     fast, eager, idle = (
-        stored(train(document | {"compile": compile}, overrides={"ppo.lr": lr}).learned)
+        stored(train(document | {"compile": compile}, overrides={rate: lr}).learned.experts[0])
         for compile, lr in ((True, 1e-3), (False, 1e-3), (False, 1e-12))
     )
     assert "without compilation" not in caplog.text

@@ -61,7 +61,7 @@ class Settings(Recipe):
     train: Train = Train()
     evaluation: Evaluation = Evaluation()
     compile: bool | None = None
-    """Compile the learner. By default, for stages of 200,000 steps or more."""
+    """Compile the learner. By default from 200,000 steps a stage, or 50,000 for Bayesian classifiers."""
     checkpoint_steps: Annotated[Count, Field(ge=100)] = 500_000
     """The interval at which a long stage is saved. Environments restart then, so resuming is exact."""
 
@@ -93,8 +93,10 @@ class Settings(Recipe):
         return Recipe.model_validate({name: getattr(self, name) for name in Recipe.model_fields})
 
     def compiles(self, budget: int) -> bool:
-        # Compiled and eager arithmetic round differently, so this must not depend on what is cached.
-        return budget >= 200_000 if self.compile is None else self.compile
+        """Compiled and eager arithmetic round differently, so this must not depend on what is cached."""
+        # Most of an eager step over a large posterior is elementwise work, which compiling fuses.
+        gains_early = self.domain == "images" and self.method == "bayesian-pruning"
+        return budget >= (50_000 if gains_early else 200_000) if self.compile is None else self.compile
 
 
 def _is_stream(entry: Any) -> bool:
