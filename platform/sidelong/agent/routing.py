@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sidelong.agent.agent import Agent
 from sidelong.compute.compiler import tracing
+from sidelong.compute.repeats import distinct, row_hashes
 from sidelong.networks.distributions import EXCLUDED, distribution
 from sidelong.networks.model import padded
 
@@ -54,7 +55,11 @@ class Router(nn.Module):
         if not self.routed:
             tasks = torch.arange(len(self.stages), device=clues.device)
             return (tasks == self.newest).float().expand(clues.shape[0], -1)
-        return self._weigh(self.agent.identifiers[0].describe(clues))
+        describe = self.agent.identifiers[0].describe
+        if tracing() or self.agent.inputs.kind != "grid" or len(clues) < 2:
+            return self._weigh(describe(clues))
+        first, places = distinct(row_hashes(clues.cpu().numpy()))  # Episodes share many of their views.
+        return self._weigh(describe(clues[first]))[places]
 
     def known(self, evidence: Tensor) -> Tensor:
         """Whether the likeliest task's mean evidence [B, T] reaches that task's threshold."""
