@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that help and errors are instant."""
 
+import gc
 import shlex
 import signal
 import sys
@@ -246,3 +247,5 @@ def main() -> None:
     except (SidelongError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # Otherwise exiting takes a second, to walk all that Ray and MLflow imported.

@@ -1,5 +1,7 @@
 import pickle
 import struct
+import subprocess
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -8,7 +10,9 @@ import pytest
 import torchvision
 from PIL import Image
 
-from sidelong import SidelongError
+from sidelong import SidelongError, catalog
+from sidelong.supervised.arrays import from_arrays
+from sidelong.supervised.datasets import fetch
 from support import plan
 
 
@@ -107,7 +111,7 @@ def test_kmnist_is_read_from_its_files_and_a_failed_download_says_where_to_put_t
     monkeypatch.setenv("SIDELONG_DATA", "data")
     monkeypatch.setattr(torchvision.datasets.KMNIST, "mirrors", [Path("nowhere").resolve().as_uri() + "/"])
     with pytest.raises(SidelongError, match=r"train-images-idx3-ubyte.* in data/KMNIST/raw"):
-        read("kmnist")
+        fetch("KMNIST")
     for part in ("train", "t10k"):
         Path(f"data/KMNIST/raw/{part}-images-idx3-ubyte").write_bytes(
             struct.pack(">4i", 0x803, 20, 6, 6) + IMAGES.tobytes()
@@ -115,7 +119,22 @@ def test_kmnist_is_read_from_its_files_and_a_failed_download_says_where_to_put_t
         Path(f"data/KMNIST/raw/{part}-labels-idx1-ubyte").write_bytes(
             struct.pack(">2i", 0x801, 20) + bytes(LABELS.tolist())
         )
-    assert (read("kmnist").test_images == IMAGES).all()
+    assert (fetch("KMNIST")["x_test"] == IMAGES).all()
+
+    # A script with no `__main__` guard runs once, and its process is spared torch.
+    Path("script.py").write_text(
+        "import sys\nfrom sidelong import catalog\nprint('begun')\n"
+        "print(catalog.build('kmnist', catalog.DATASETS)['x_test'].sum(), 'torch' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "script.py"], text=True)
+    assert printed.split() == ["begun", str(IMAGES.sum()), "False"]
+
+
+def test_a_data_folder_that_cannot_be_made_gets_the_same_advice(monkeypatch):
+    Path("taken").touch()
+    monkeypatch.setenv("SIDELONG_DATA", "taken")
+    with pytest.raises(SidelongError, match="in taken/KMNIST/raw"):
+        read("kmnist")
 
 
 @pytest.mark.parametrize(
@@ -132,6 +151,6 @@ def test_cifar_is_read_from_its_files(name, kind, monkeypatch):
     for file, _ in kind.train_list + kind.test_list:
         (folder / file).write_bytes(pickle.dumps({"data": rows, "labels": [0, 1, 0, 1]}))
     (folder / kind.meta["filename"]).write_bytes(pickle.dumps({kind.meta["key"]: ["a", "b"]}))
-    data = read(name)
+    data = from_arrays(fetch(**catalog.DATASETS[name].options), name)
     assert data.shape == (32, 32, 3)
     assert (data.test_images == [1, 2, 3]).all()

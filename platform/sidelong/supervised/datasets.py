@@ -51,7 +51,15 @@ def digits() -> dict[str, Any]:
 
 
 def torchvision_data(name: str) -> dict[str, Any]:
-    """Only the driver calls this, under a lock, so that runs side by side download once."""
+    """Read in a passing process, since importing torch would cost the driver 400 MB for the whole run."""
+    import loky  # Unlike multiprocessing, it neither forks threads nor runs the user's script again.
+
+    with loky.ProcessPoolExecutor(1) as pool:
+        return pool.submit(fetch, name).result()
+
+
+def fetch(name: str) -> dict[str, Any]:
+    """Downloads under a lock, so that runs side by side download once."""
     import torchvision
 
     kind, root = getattr(torchvision.datasets, name), data_folder()
