@@ -8,8 +8,6 @@ anchors, a learning rate) become inputs of the graph, so a new value or a new tr
 import contextlib
 import hashlib
 import logging
-import math
-import operator
 import os
 import platform
 import shutil
@@ -25,6 +23,7 @@ from filelock import FileLock
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from sidelong.compute.rewrites import pin_views, widen_products
 from sidelong.locations import cache_folder
 
 Function = Callable[..., Sequence[Tensor]]
@@ -66,6 +65,8 @@ def _compile(function: Function, example: Sequence[Tensor], ragged: int) -> Func
     # Hashing the graph at a fixed size is several times quicker than tracing it with a symbolic one.
     example = [*(_resized(tensor, 1009) for tensor in example[:ragged]), *example[ragged:]]
     graph, captured = _trace(function, example, symbolic=False)
+    if not ragged:
+        widen_products(graph)
     signature = [(t.dtype, t.shape, t.stride()) for t in (*example, *captured)]
     machine = (torch.__version__, platform.machine(), _cpu_features(), torch.get_num_threads())
     digest = hashlib.sha256(repr((graph.code, signature, ragged, machine, _INDUCTOR)).encode()).hexdigest()
@@ -136,32 +137,10 @@ def _trace(
     return fx.GraphModule(torch.nn.Module(), graph.graph), captured
 
 
-def _pin_views(graph: fx.GraphModule) -> None:
-    """Make reshapes of a changing batch plain changes of stride.
-
-    Inductor otherwise indexes through them with an integer division for each element, which made
-    the convolutional update four times slower.
-    """
-    aten = torch.ops.aten
-    for node in list(graph.graph.nodes):
-        if node.target not in (aten.view.default, aten._unsafe_view.default):
-            continue
-        source, result = node.args[0].meta["val"], node.meta["val"]
-        ragged = any(isinstance(size, torch.SymInt) for size in result.shape[:1])
-        if ragged and source.is_contiguous() and all(isinstance(n, int) for n in result.shape[1:]):
-            with graph.graph.inserting_before(node):
-                total = graph.graph.call_function(aten.sym_numel.default, (node.args[0],))
-                rows = graph.graph.call_function(operator.floordiv, (total, math.prod(result.shape[1:])))
-            strides = [math.prod(result.shape[axis + 1 :]) for axis in range(result.ndim)]
-            node.target = aten.as_strided.default
-            node.args = (node.args[0], [rows, *result.shape[1:]], strides)
-    graph.recompile()
-
-
 def _build(graph: fx.GraphModule, inputs: list[Tensor], ragged: int, path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
-    _pin_views(graph)
+    pin_views(graph)
     rows = torch.export.Dim("rows", min=1, max=1 << 20)
     shapes = [{0: rows} if index < ragged else None for index in range(len(inputs))]
     with torch.no_grad():
