@@ -134,7 +134,8 @@ def cores(options: argparse.Namespace) -> None:
 
 
 def footprint(options: argparse.Namespace) -> None:
-    runs = (["quickstart"], ["paper-table-4", "--set=seeds=1"])
+    table = ["paper-table-4", "--set=seeds=1"]
+    runs = (["quickstart"], table, [*table, "--set=resources.concurrency=1"])
     show("On 2 cores", {" ".join(run): contend("interfaces:footprint", run, cores=2) for run in runs})
 
 

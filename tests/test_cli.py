@@ -12,7 +12,7 @@ import pytest
 
 import sidelong
 from sidelong.results import store
-from support import DIGITS, EMPTY, SIDELONG, TINY_RL, UNLOCK, clean_environment, cli, write_experiment
+from support import DIGITS, EMPTY, SIDELONG, TINY_RL, UNLOCK, clean_environment, cli, train, write_experiment
 
 FAULTY = """
 import os
@@ -125,6 +125,26 @@ def test_a_search_picks_on_validation_and_reruns_the_winner_on_fresh_seeds(algor
     assert set(results.scores.seed) == {0, 1}
     assert not set(results.search.seed) & {0, 1}
     assert sidelong.run(document, quiet=True).search.equals(results.search)
+
+
+def test_a_suite_shares_workers_and_keeps_each_members_results_apart(local_ray):
+    tiny = DIGITS | {"steps": 640, "method": "fine-tuning"}
+    members = {
+        "split": tiny | {"seeds": 2},
+        "same": tiny | {"seeds": 1},
+        "permuted": tiny | {"seeds": 1, "tasks": {"dataset": "digits", "permute": 2, "size": 6}},
+        "apart": tiny | {"seeds": 1, "resources": {"concurrency": 1}},
+    }
+    files = [write_experiment(document, f"{name}.yaml") for name, document in members.items()]
+    sidelong.run(write_experiment({"experiments": files}), "run", quiet=True)
+    mlflow = store.client()
+    for name, document in members.items():
+        pd.testing.assert_frame_equal(pd.read_csv(f"run/{name}/scores.csv"), train(document).results.scores)
+        assert Path("run", name, "report/index.html").exists()
+        runs = mlflow.search_runs([mlflow.get_experiment_by_name(name).experiment_id])
+        assert [run.info.status for run in runs] == ["FINISHED"] * (document["seeds"] + 1)
+    last_step = max(path.stat().st_mtime_ns for path in Path("run/permuted/steps").iterdir())
+    assert Path("run/split/scores.csv").stat().st_mtime_ns >= last_step  # They ran as one sweep.
 
 
 def test_resources_that_no_node_has_are_reported_instead_of_hanging(local_ray):

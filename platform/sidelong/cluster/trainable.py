@@ -13,12 +13,12 @@ from sidelong.errors import cause
 from sidelong.experiment.events import Event
 from sidelong.experiment.folder import Folder
 from sidelong.experiment.spec import import_from
-from sidelong.experiment.trials import Supplies, Trial
+from sidelong.experiment.trials import Supplies
 from sidelong.settings.plan import Resources
 
 
 def train(
-    config: dict[str, Any], supplies: Supplies, folder: Folder, resources: Resources, code: Path
+    config: dict[str, Any], supplies: list[Supplies], folders: list[Folder], resources: Resources, code: Path
 ) -> None:
     """A fault in the trial itself would only recur, so it is reported. Tune retries lost workers."""
     restore_home()
@@ -27,7 +27,7 @@ def train(
     from sidelong.experiment.stages import StageLoop
 
     prepare_process(math.ceil(resources.cpus))
-    trial: Trial = config["trial"]
+    trial, experiment = config["trial"], config["experiment"]
     latest = {"percent": 0.0, "objective": -math.inf}
 
     def send(event: Event) -> None:
@@ -37,9 +37,8 @@ def train(
         tune.report({"event": event, **latest})
 
     try:
-        StageLoop(
-            trial, supplies, folder, send, "cuda" if resources.gpus else "cpu", resources.env_runners
-        ).run()
+        device = "cuda" if resources.gpus else "cpu"
+        StageLoop(trial, supplies[experiment], folders[experiment], send, device, resources.env_runners).run()
     except ray.exceptions.RayActorError:
         raise
     except Exception as error:

@@ -4,9 +4,9 @@ import contextlib
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
@@ -42,16 +42,24 @@ class Queue(Protocol):
     def ended(self, trial: Trial) -> None: ...
 
 
+class Work(NamedTuple):
+    """One experiment's trials, what they need, and where their steps are kept."""
+
+    queue: Queue
+    supplies: Supplies
+    folder: Folder
+
+
 class _Searcher(tune.search.Searcher):
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queues: list[Queue]) -> None:
         super().__init__(metric="objective", mode="max")
-        self.queue = queue
+        self.queues = queues
 
     def suggest(self, trial_id: str) -> Any:
-        if self.queue.exhausted:
-            return self.FINISHED
-        trial = self.queue.next()
-        return trial and {"trial": trial}
+        for index, queue in enumerate(self.queues):
+            if not queue.exhausted and (trial := queue.next()):
+                return {"trial": trial, "experiment": index}
+        return self.FINISHED if all(queue.exhausted for queue in self.queues) else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The listener hears of it."""
@@ -64,19 +72,19 @@ class _Searcher(tune.search.Searcher):
 
 
 class _Listener(tune.Callback):
-    def __init__(self, queue: Queue) -> None:
-        self.queue = queue
+    def __init__(self, queues: list[Queue]) -> None:
+        self.queues = queues
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any) -> None:
-        self.queue.heard(trial.config["trial"], result["event"])
+        self.queues[trial.config["experiment"]].heard(trial.config["trial"], result["event"])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self.queue.ended(trial.config["trial"])
+        self.queues[trial.config["experiment"]].ended(trial.config["trial"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         reason = f"its worker was lost {trial.num_failures} times: {cause(trial.get_pickled_error())[:400]}"
-        self.queue.heard(trial.config["trial"], Event(failure=reason))
-        self.queue.ended(trial.config["trial"])
+        self.queues[trial.config["experiment"]].heard(trial.config["trial"], Event(failure=reason))
+        self.queues[trial.config["experiment"]].ended(trial.config["trial"])
 
 
 @contextlib.contextmanager
@@ -94,37 +102,38 @@ def _silenced() -> Iterator[None]:
 
 
 def run_trials(
-    queue: Queue,
-    supplies: Supplies,
-    folder: Folder,
+    work: Sequence[Work],
     resources: Resources,
     code: Path,
     private: bool,
     early_stopping: bool = False,
 ) -> None:
-    """Run the queue's trials to their end.
+    """Run the trials to their end. Later experiments take the workers that earlier ones leave idle.
 
     Args:
         private: Whether Ray is this process's own, on this machine alone.
     """
     check_resources(resources)
     bundles = [{"CPU": resources.cpus, "GPU": resources.gpus}, *[{"CPU": 1.0}] * resources.env_runners]
-    trainable = tune.with_parameters(train, supplies=supplies, folder=folder, resources=resources, code=code)
+    queues, supplies, folders = map(list, zip(*work, strict=True))
+    trainable = tune.with_parameters(
+        train, supplies=supplies, folders=folders, resources=resources, code=code
+    )
     asha = ASHAScheduler("percent", "objective", "max", max_t=101, grace_period=20, reduction_factor=2)
     # One waiting trial keeps a worker in use. An autoscaler needs to see more before it adds nodes.
     waiting = {"TUNE_MAX_PENDING_TRIALS_PG": str(min(resources.concurrency or 64, 2 if private else 64))}
     with tempfile.TemporaryDirectory() as local, environment(_TUNE | waiting), _silenced():
-        scratch = Folder(local) if private else folder
+        scratch = Folder(local) if private else folders[0]
         try:
             if not private:
-                check_nodes(folder)
+                check_nodes(scratch)
             tune.run(
                 trainable,
                 name="tune",
                 num_samples=-1,
-                search_alg=_Searcher(queue),
+                search_alg=_Searcher(queues),
                 scheduler=asha if early_stopping else None,
-                callbacks=[_Listener(queue)],
+                callbacks=[_Listener(queues)],
                 resources_per_trial=tune.PlacementGroupFactory(bundles),
                 max_concurrent_trials=resources.concurrency,
                 max_failures=resources.retries,

@@ -1,9 +1,11 @@
 """Carries out planned trials: Ray, the progress display, MLflow, the tables and the report."""
 
 import contextlib
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.console import Console
 
@@ -19,11 +21,23 @@ from sidelong.results.tables import Results
 
 if TYPE_CHECKING:
     from sidelong.cluster.tuning import Queue
+    from sidelong.results.tracking import Tracker
+
+
+class Planned(NamedTuple):
+    planner: Planner
+    trials: list[Trial]
+    folder: Folder
 
 
 @dataclass
-class _Failures:
+class _Sweep:
+    """A run that has begun. It notes its trials' failures."""
+
+    planner: Planner
     run: Run
+    missing: list[Trial]
+    stored: set[str]
 
     def heard(self, trial: Trial, event: Event) -> None:
         if event.failure:
@@ -31,6 +45,18 @@ class _Failures:
 
     def ended(self, trial: Trial) -> None:
         """Nothing more to note."""
+
+    def tabulate(self) -> Results:
+        self.run.save()
+        results = Results.of(self.run)
+        results.write(self.run.folder)
+        return results
+
+
+def _needs(planned: Planned) -> object:
+    """Experiments with the same needs can share workers. A search waits for those before it."""
+    experiment = planned.planner.experiment
+    return planned.planner if experiment.outline.search else (experiment.outline.resources, experiment.folder)
 
 
 @dataclass
@@ -42,19 +68,19 @@ class Executor:
     out: Console
     _private: bool | None = field(default=None, init=False)
 
-    def _execute(
-        self, queue: "Queue", planner: Planner, folder: Folder, early_stopping: bool = False
-    ) -> None:
-        experiment = planner.experiment
-        if self._private is None:
-            code = experiment.folder if planner.code.local else None
-            self._private = self.stack.enter_context(connected(self.address, code))
-        from sidelong.cluster.tuning import run_trials
+    def run(self, experiments: Iterable[Planned]) -> list[Results]:
+        groups = (list(group) for _, group in itertools.groupby(experiments, _needs))
+        return [results for group in groups for results in self._run_together(group)]
 
-        resources = experiment.outline.resources
-        run_trials(
-            queue, planner.supplies, folder, resources, experiment.folder, self._private, early_stopping
-        )
+    def _execute(self, jobs: "list[tuple[Queue, Planner, Folder]]", early_stopping: bool = False) -> None:
+        experiment = jobs[0][1].experiment
+        if self._private is None:
+            code = experiment.folder if any(planner.code.local for _, planner, _ in jobs) else None
+            self._private = self.stack.enter_context(connected(self.address, code))
+        from sidelong.cluster.tuning import Work, run_trials
+
+        work = [Work(queue, planner.supplies, folder) for queue, planner, folder in jobs]
+        run_trials(work, experiment.outline.resources, experiment.folder, self._private, early_stopping)
 
     def _search(self, planner: Planner, folder: Folder) -> tuple[list[Trial], list[dict[str, Any]]]:
         from sidelong.experiment.search import SearchQueue
@@ -67,16 +93,12 @@ class Executor:
             self.out.print(f"Searching {queue.remaining} candidates on validation scores.")
             with Display(self.out, queue.remaining, {}) as display:
                 queue.observers = [display]
-                self._execute(queue, planner, folder, outline.search.early_stopping is not None)
+                self._execute([(queue, planner, folder)], outline.search.early_stopping is not None)
         winner = queue.winner()
         self.out.print(f"The winner, to be run on fresh seeds: {winner.name}")
         return planner.of(winner, outline.seeds), queue.candidates
 
-    def run(self, planner: Planner, trials: list[Trial], folder: Folder) -> Results:
-        from sidelong.results.report import build_report
-        from sidelong.results.summary import print_summary
-        from sidelong.results.tracking import Tracker
-
+    def _begin(self, planner: Planner, trials: list[Trial], folder: Folder) -> _Sweep:
         experiment, candidates = planner.experiment, list[dict[str, Any]]()
         if experiment.outline.search:
             trials, candidates = self._search(planner, folder)
@@ -91,19 +113,38 @@ class Executor:
             self.out.print(
                 f"Kept, but not scored, as the agent holds only their names: {', '.join(unscored)}"
             )
-        with Tracker(run, {trial.id for trial in missing}) as tracker:
+        return _Sweep(planner, run, missing, stored)
+
+    def _run_missing(self, sweeps: list[_Sweep], trackers: "list[Tracker]") -> None:
+        if missing := [trial for sweep in sweeps for trial in sweep.missing]:
+            stored = set[str]().union(*(sweep.stored for sweep in sweeps))
+            with Display.of(self.out, missing, stored) as display:
+                self._execute(
+                    [
+                        (SweepQueue(s.missing, s.stored, [s, display, tracker]), s.planner, s.run.folder)
+                        for s, tracker in zip(sweeps, trackers, strict=True)
+                    ]
+                )
+
+    def _run_together(self, group: list[Planned]) -> list[Results]:
+        from sidelong.results.report import build_report
+        from sidelong.results.summary import print_summary
+        from sidelong.results.tracking import Tracker
+
+        sweeps = [self._begin(*planned) for planned in group]
+        with contextlib.ExitStack() as stack:
+            trackers = [stack.enter_context(Tracker(s.run, {t.id for t in s.missing})) for s in sweeps]
             try:
-                if missing:
-                    with Display.of(self.out, missing, stored) as display:
-                        queue = SweepQueue(missing, stored, [_Failures(run), display, tracker])
-                        self._execute(queue, planner, folder)
+                self._run_missing(sweeps, trackers)
             finally:  # An interrupted sweep gets its tables too.
-                run.save()
-                results = Results.of(run)
-                results.write(folder)
-            files = build_report(results)
-            for name, data in files.items():
-                folder.write(f"report/{name}", data)
-            tracker.conclude(results, files)
-        print_summary(results, self.out, tracker.problem)
-        return results
+                tables = [sweep.tabulate() for sweep in sweeps]
+            for sweep, tracker, results in zip(sweeps, trackers, tables, strict=True):
+                files = build_report(results)
+                for name, data in files.items():
+                    sweep.run.folder.write(f"report/{name}", data)
+                tracker.conclude(results, files)
+        for tracker, results in zip(trackers, tables, strict=True):
+            if len(group) > 1:
+                self.out.print(f"\n{results.name}")
+            print_summary(results, self.out, tracker.problem)
+        return tables

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from sidelong.agent.agent import Agent
     from sidelong.supervised.streams import Library
 
+_ANY_INPUT = ("subspace", "autoencoder")
+"""Identifiers that can always be built. Checking them would cost the driver an import of torch."""
+
 
 class Planner:
     """Checks an experiment against its environments, data and starting agent, and makes its trials."""
@@ -91,6 +94,8 @@ class Planner:
     def _check_buildable(self, settings: Settings, curriculum: Curriculum) -> None:
         """Build two stages' parts, so that one that cannot work is refused before any training."""
         chosen = settings.model_dump(include={"network", "identifier", "side"}, exclude_defaults=True)
+        if settings.identifier and settings.identifier.name in _ANY_INPUT and not settings.identifier.options:
+            del chosen["identifier"]
         key = digest(settings.method, chosen, curriculum.shape)
         usual = settings.method in catalog.METHODS and not chosen
         if usual or settings.base or settings.start_from or key in self._built:

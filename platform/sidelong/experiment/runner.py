@@ -38,7 +38,7 @@ def run(
     plans = [planner.trials() for planner in planners]
 
     # Imported only now, so that a faulty experiment is refused at once.
-    from sidelong.experiment.execution import Executor
+    from sidelong.experiment.execution import Executor, Planned
     from sidelong.experiment.folder import Folder
     from sidelong.experiment.progress import console
     from sidelong.results.tables import Results
@@ -50,7 +50,7 @@ def run(
             for folder in folders:
                 stack.enter_context(folder.exclusive())
             executor = Executor(stack, address, console(quiet))
-            results = [executor.run(*parts) for parts in zip(planners, plans, folders, strict=True)]
+            results = executor.run(map(Planned, planners, plans, folders))
     except OSError as error:
         raise SidelongError(f"{root} cannot be written: {cause(error)}. Finished stages are kept.") from error
     return results[0] if len(results) == 1 else Results.together(results)

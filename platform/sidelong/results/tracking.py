@@ -15,6 +15,8 @@ from sidelong.results.mirror import Mirror, Points
 from sidelong.results.tables import Results
 
 RETRY_SECONDS = 5
+_TURNS = threading.Lock()
+"""A suite's trackers take turns, as they share one store and MLflow's lazy imports."""
 
 
 class Tracker:
@@ -53,7 +55,8 @@ class Tracker:
         while True:
             last = self._closing.is_set()
             try:
-                self._sync(last)
+                with _TURNS:
+                    self._sync(last)
                 self.problem = None
             except Exception as error:  # Whatever the store raises, the sweep must go on.
                 self.problem, self._mirror = cause(error)[:200], None
