@@ -3,7 +3,9 @@ import torch
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from sidelong import catalog
 from sidelong.compute import compiler, rewrites
+from support import DIGITS, EMPTY, TINY_RL, UNLOCK, train
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 
@@ -34,3 +36,29 @@ def test_widened_products_give_the_gradients_of_double_precision(tensors, monkey
     assert fast is not gradients
     exact = gradients(*(tensor.double() for tensor in tensors))
     torch.testing.assert_close(list(fast(*tensors)), [gradient.float() for gradient in exact])
+
+
+@pytest.mark.skipif(not compiler.has_compiler(), reason="there is no C++ compiler")
+@pytest.mark.parametrize(
+    ("method", "domain"),
+    [
+        (name, domain)
+        for name, part in catalog.METHODS.items()
+        for domain in part.domains
+        if name not in ("streaming-lda", "identifier-only")
+    ],
+)
+def test_every_methods_step_survives_tracing_and_rewriting(method, domain, local_ray, monkeypatch, caplog):
+    """A fault there would only make it run eagerly. Building the native code is too slow to do for all."""
+
+    def rewrite_only(graph, *_):
+        rewrites.pin_views(graph)
+        raise RuntimeError("rewritten")
+
+    monkeypatch.setenv("SIDELONG_CACHE", "cache")
+    monkeypatch.setattr(compiler, "_build", rewrite_only)
+    monkeypatch.setattr(rewrites, "mkl_is_narrow", lambda: True)
+    document = TINY_RL | {"tasks": [EMPTY, UNLOCK]} if domain == "rl" else DIGITS
+    train(document | {"method": method, "steps": 128, "compile": True})
+    causes = {record.getMessage() for record in caplog.records if record.name == compiler.__name__}
+    assert causes == {"running without compilation: rewritten"}

@@ -130,6 +130,7 @@ def _trace(
         if id(tensor) not in lifted:
             with graph.graph.inserting_after(last):
                 last = lifted[id(tensor)] = graph.graph.placeholder(f"captured_{len(captured)}")
+            last.meta["val"] = tensor  # The rewrites read each node's shape from here.
             captured.append(tensor.detach())
         node.replace_all_uses_with(lifted[id(tensor)])
         graph.graph.erase_node(node)
