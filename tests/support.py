@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 import torch
 import yaml
 
 from sidelong.agent import storage
 from sidelong.agent.agent import Agent
 from sidelong.agent.loaded import LoadedAgent
+from sidelong.compute import compiler
 from sidelong.compute.weights import stored
 from sidelong.experiment import spec
 from sidelong.experiment.folder import Folder
@@ -39,6 +41,7 @@ DIGITS = {
     "steps": 20_000,
     "train": {"batch": 64},
 }
+needs_compiler = pytest.mark.skipif(not compiler.has_compiler(), reason="there is no C++ compiler")
 
 
 @dataclass

@@ -7,10 +7,9 @@ from torch import nn
 from sidelong.compute import compiler
 from sidelong.compute.optimiser import Optimiser
 from sidelong.compute.weights import stored
-from support import DIGITS, TINY_RL, UNLOCK, train
+from support import DIGITS, TINY_RL, UNLOCK, needs_compiler, train
 
 POLICY = TINY_RL | {"tasks": [UNLOCK], "steps": 256, "method": "fine-tuning"}
-needs_compiler = pytest.mark.skipif(not compiler.has_compiler(), reason="there is no C++ compiler")
 
 
 def test_steps_match_torchs_adam_with_clipping():

@@ -5,7 +5,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from sidelong import catalog
 from sidelong.compute import compiler, rewrites
-from support import DIGITS, EMPTY, TINY_RL, UNLOCK, train
+from support import DIGITS, EMPTY, TINY_RL, UNLOCK, needs_compiler, train
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 
@@ -29,7 +29,7 @@ def test_only_large_products_leave_mkl_and_only_where_it_is_slow(narrow, moved, 
     assert graph.code.count("sidelong.product") == moved
 
 
-@pytest.mark.skipif(not compiler.has_compiler(), reason="there is no C++ compiler")
+@needs_compiler
 def test_widened_products_give_the_gradients_of_double_precision(tensors, monkeypatch):
     monkeypatch.setattr(rewrites, "mkl_is_narrow", lambda: True)
     fast = compiler.compiled(gradients, tensors)
@@ -38,7 +38,7 @@ def test_widened_products_give_the_gradients_of_double_precision(tensors, monkey
     torch.testing.assert_close(list(fast(*tensors)), [gradient.float() for gradient in exact])
 
 
-@pytest.mark.skipif(not compiler.has_compiler(), reason="there is no C++ compiler")
+@needs_compiler
 @pytest.mark.parametrize(
     ("method", "domain"),
     [
