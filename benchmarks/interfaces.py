@@ -46,7 +46,7 @@ def many_tasks(count: int) -> Figures:
     from sidelong.agent.storage import from_bytes
     from sidelong.cluster.start import connected
     from sidelong.export.onnx import to_onnx
-    from sidelong.results.report import build_report
+    from sidelong.report.page import build_report
 
     names = ["Empty-5x5", "LavaGapS5", "DoorKey-5x5", "Empty-Random-6x6", "DistShift1"]
     tasks = [{"env": f"MiniGrid-{names[n % 5]}-v0", "name": f"task {n}"} for n in range(count)]
@@ -111,8 +111,8 @@ def sweep(arguments: list[str], keep: str | None = None) -> Figures:
     Args:
         keep: A new folder for the run, which is otherwise thrown away.
     """
-    from sidelong.experiment.folder import Folder
-    from sidelong.experiment.records import Run
+    from sidelong.store.folder import Folder
+    from sidelong.store.records import Run
 
     with tempfile.TemporaryDirectory() as folder:
         out, started, memory = Path(keep or f"{folder}/run").resolve(), time.time(), []

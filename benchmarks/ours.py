@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from benchmarks import work
+from sidelong.accelerate.process import prepare_process
 from sidelong.cluster.start import connected
-from sidelong.compute.process import prepare_process
-from sidelong.experiment import spec
-from sidelong.experiment.events import Event
-from sidelong.experiment.folder import Folder
-from sidelong.experiment.journal import StageJournal
-from sidelong.experiment.planner import Planner
-from sidelong.experiment.records import Run, agent_file
-from sidelong.experiment.stages import StageLoop
+from sidelong.plan import spec
+from sidelong.plan.planner import Planner
 from sidelong.results.tables import Results
+from sidelong.runner.events import Event
+from sidelong.runner.journal import StageJournal
+from sidelong.runner.manifest import begin_run
+from sidelong.runner.stages import StageLoop
+from sidelong.store.folder import Folder
+from sidelong.store.records import agent_file
 
 REFERENCE = {
     "network": "conv",
@@ -51,7 +52,7 @@ def learn(document: dict[str, Any], path: str | None = None) -> Learned:
         ends.extend([time.time()] if event.objective else [])
 
     with tempfile.TemporaryDirectory() as empty:
-        run = Run.begin(folder := Folder(path or empty), planner.experiment, [trial])
+        run = begin_run(folder := Folder(path or empty), planner.experiment, [trial])
         StageLoop(trial, planner.supplies, folder, note).run()
         return Learned(Results.of(run), folder.read(agent_file(trial.stages[-1].score)), ends[-1] - ends[-2])
 

@@ -15,17 +15,18 @@ import pytest
 import torch
 import yaml
 
+from sidelong.accelerate import compiler
 from sidelong.agent import storage
 from sidelong.agent.agent import Agent
 from sidelong.agent.loaded import LoadedAgent
-from sidelong.compute import compiler
-from sidelong.compute.weights import stored
-from sidelong.experiment import spec
-from sidelong.experiment.folder import Folder
-from sidelong.experiment.planner import Planner
-from sidelong.experiment.records import Run, agent_file
-from sidelong.experiment.stages import StageLoop
+from sidelong.models.weights import stored
+from sidelong.plan import spec
+from sidelong.plan.planner import Planner
 from sidelong.results.tables import Results
+from sidelong.runner.manifest import begin_run
+from sidelong.runner.stages import StageLoop
+from sidelong.store.folder import Folder
+from sidelong.store.records import agent_file
 
 ROOT = Path(__file__).parents[1]
 SIDELONG = [sys.executable, "-m", "sidelong"]
@@ -72,7 +73,7 @@ def train(source, out=None, overrides=None, send=lambda _: None):
     """Run an experiment's trials in this process, through the real stage loop, without Tune."""
     planner, trials = plan(source, overrides)
     folder = Folder(out or tempfile.mkdtemp(dir="."))
-    run = Run.begin(folder, planner.experiment, trials)
+    run = begin_run(folder, planner.experiment, trials)
     runners = planner.experiment.outline.resources.env_runners
     for trial in trials:
         learned = StageLoop(trial, planner.supplies, folder, send, runners=runners).run()

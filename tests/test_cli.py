@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import sidelong
-from sidelong.results import store
+from sidelong.tracking import store
 from support import DIGITS, EMPTY, SIDELONG, TINY_RL, UNLOCK, clean_environment, cli, train, write_experiment
 
 FAULTY = """

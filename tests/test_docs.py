@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 
 import sidelong
 from sidelong.cli import app
-from sidelong.experiment import reader, spec
+from sidelong.config import reader
+from sidelong.plan import spec
 from support import ROOT, train
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

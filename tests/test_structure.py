@@ -7,14 +7,11 @@ from support import ROOT
 
 PACKAGE = ROOT / "platform/sidelong"
 LAYERS = [
-    {"errors", "formats", "locations", "shapes", "catalog", "settings"},
-    {"compute", "networks", "bayes", "identifiers"},
-    {"agent", "curriculum"},
-    {"methods"},
-    {"rl", "supervised"},
-    {"experiment", "cluster", "results"},
-    {"export", "cli", "__main__"},
+    *("errors", "formats", "locations", "seeds", "shapes", "adapters", "privacy", "search_path", "catalog"),
+    *("config", "store", "models", "accelerate", "agent", "streams", "methods", "learners", "evaluation"),
+    *("results", "report", "tracking", "export", "plan", "cluster", "runner", "cli", "__main__"),
 ]
+"""From the bottom up. Each imports only from itself and from those before it."""
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
     for path in PACKAGE.rglob("*.py")
@@ -37,7 +34,7 @@ GRAPH = {name: set(imports(ast.parse(path.read_text()))) for name, path in MODUL
 
 
 def layer(name):
-    return next(index for index, names in enumerate(LAYERS) if name.split(".")[1] in names)
+    return LAYERS.index(name.split(".")[1])
 
 
 def test_there_is_no_import_cycle():
@@ -46,6 +43,7 @@ def test_there_is_no_import_cycle():
 
 def test_no_module_imports_from_a_higher_layer_and_the_mathematics_knows_neither_ray_nor_mlflow():
     assert [(a, b) for a in GRAPH for b in GRAPH[a] & MODULES.keys() if layer(b) > layer(a)] == []
-    assert [
-        (a, b) for a in GRAPH for b in GRAPH[a] if layer(a) < 4 and b.split(".")[0] in ("ray", "mlflow")
-    ] == []
+    mathematics = [
+        name for name in GRAPH if layer(name) <= LAYERS.index("evaluation") and ".rllib." not in name
+    ]
+    assert [(a, b) for a in mathematics for b in GRAPH[a] if b.split(".")[0] in ("ray", "mlflow")] == []

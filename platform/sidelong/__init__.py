@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 from sidelong.errors import SidelongError
 
 if TYPE_CHECKING:
-    from sidelong.experiment.runner import run
-    from sidelong.experiment.sources import load
-    from sidelong.identifiers.base import Identifier
+    from sidelong.agent.identifiers.base import Identifier
+    from sidelong.export.sources import load
     from sidelong.methods.base import Method
     from sidelong.results.tables import Results
+    from sidelong.runner.driver import run
 
 __version__ = "0.2.0"
 __all__ = ["Identifier", "Method", "Results", "SidelongError", "load", "run"]
 
 # Imported on first use, so that the command line starts without torch or Ray.
 _HOMES = {
-    "Identifier": "identifiers.base",
+    "Identifier": "agent.identifiers.base",
     "Method": "methods.base",
     "Results": "results.tables",
-    "load": "experiment.sources",
-    "run": "experiment.runner",
+    "load": "export.sources",
+    "run": "runner.driver",
 }
 
 

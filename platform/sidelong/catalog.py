@@ -123,34 +123,35 @@ METHODS: dict[str, MethodPart] = {
 
 NETWORKS: dict[str, Part] = {
     "mlp": Part(
-        "sidelong.networks.bottoms:mlp",
+        "sidelong.models.encoders:mlp",
         "Dense layers: 64-64 for policies, on one-hot cells in MiniGrid; 800-800 for images",
     ),
-    "mlp-small": Part("sidelong.networks.bottoms:mlp", "An mlp with 16 units at the bottom", {"width": 16}),
-    "conv": Part("sidelong.networks.bottoms:conv", "Three convolutions: 16, 32 and 64 channels in MiniGrid"),
-    "conv-small": Part("sidelong.networks.bottoms:conv", "A conv with half the channels", {"width": 8}),
+    "mlp-small": Part("sidelong.models.encoders:mlp", "An mlp with 16 units at the bottom", {"width": 16}),
+    "conv": Part("sidelong.models.encoders:conv", "Three convolutions: 16, 32 and 64 channels in MiniGrid"),
+    "conv-small": Part("sidelong.models.encoders:conv", "A conv with half the channels", {"width": 8}),
 }
 
 IDENTIFIERS: dict[str, Part] = {
     "subspace": Part(
-        "sidelong.identifiers.subspace:Subspace",
+        "sidelong.agent.identifiers.subspace:Subspace",
         "Probabilistic PCA for each class or cluster; the default for images and vectors",
     ),
     "mixture": Part(
-        "sidelong.identifiers.mixture:Mixture", "A mixture of categorical grids; the default in MiniGrid"
+        "sidelong.agent.identifiers.mixture:Mixture",
+        "A mixture of categorical grids; the default in MiniGrid",
     ),
     "autoencoder": Part(
-        "sidelong.identifiers.autoencoder:Autoencoder", "The identifier paper's sigmoid autoencoder"
+        "sidelong.agent.identifiers.autoencoder:Autoencoder", "The identifier paper's sigmoid autoencoder"
     ),
 }
 
 
 def _vision(name: str, summary: str) -> Part:
-    return Part("sidelong.supervised.datasets:torchvision_data", summary, {"name": name})
+    return Part("sidelong.streams.images.datasets:torchvision_data", summary, {"name": name})
 
 
 DATASETS: dict[str, Part] = {
-    "digits": Part("sidelong.supervised.datasets:digits", "8x8 digits in scikit-learn; no download"),
+    "digits": Part("sidelong.streams.images.datasets:digits", "8x8 digits in scikit-learn; no download"),
     "mnist": _vision("MNIST", "28x28 digits (LeCun, Cortes and Burges)"),
     "fashion-mnist": _vision("FashionMNIST", "28x28 clothing (Zalando Research)"),
     "kmnist": _vision("KMNIST", "28x28 Kuzushiji characters (Clanuwat et al.)"),

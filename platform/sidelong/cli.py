@@ -28,7 +28,7 @@ Overrides = Annotated[
 
 
 def _overrides(pairs: list[str] | None) -> dict[str, Any]:
-    from sidelong.experiment.reader import parse
+    from sidelong.config.reader import parse
 
     values = {}
     for pair in pairs or []:
@@ -69,19 +69,19 @@ def run(
     ] = False,
 ) -> None:
     """Run an experiment. The same command again resumes it."""
-    from sidelong.experiment import spec
+    from sidelong.plan import spec
 
     values = _overrides(overrides)
     _, experiments = spec.load(experiment, values)
     if dry_run:
-        from sidelong.experiment.preview import preview
+        from sidelong.plan.preview import preview
 
         print("\n\n".join(map(preview, experiments)))
         return
-    from sidelong.experiment import runner
+    from sidelong.runner import driver
 
     try:
-        results = runner.run(experiment, out, overrides=values, address=address)
+        results = driver.run(experiment, out, overrides=values, address=address)
     except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into an exit.
         print(
             f"\nStopped. Finished stages are kept. To resume:\n  sidelong {shlex.join(sys.argv[1:])}",
@@ -95,7 +95,7 @@ def run(
 def list_parts() -> None:
     """List the built-in experiments, methods, networks, identifiers and data sets."""
     from sidelong import catalog
-    from sidelong.experiment.reader import read
+    from sidelong.config.reader import read
     from sidelong.locations import built_in_experiments
 
     groups = {
@@ -122,23 +122,15 @@ def report(
     ] = None,
 ) -> None:
     """Write tables, figures and one HTML page."""
-    from sidelong.experiment.folder import Folder
-    from sidelong.results.report import build_report
-    from sidelong.results.tables import Results
+    from sidelong.report.page import report_on
 
-    loaded = [Results.load(location) for location in runs]
-    folder = Folder(to or "report") if to or len(runs) > 1 else Folder(runs[0]) / "report"
-    for name, data in build_report(
-        Results.together(loaded) if len(runs) > 1 else loaded[0], ("png", "pdf")
-    ).items():
-        folder.write(name, data)
-    print(f"{folder}/index.html")
+    print(report_on(runs, to))
 
 
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on 127.0.0.1.")] = 5000) -> None:
     """Show the MLflow UI on the store that `run` uses."""
-    from sidelong.results.ui import serve
+    from sidelong.tracking.ui import serve
 
     serve(port, lambda text: print(text, flush=True))
 
@@ -178,11 +170,11 @@ def play(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Show an agent acting, and which expert it chose."""
-    from sidelong.experiment.reader import parse
-    from sidelong.experiment.sources import load
-    from sidelong.experiment.variants import validated
+    from sidelong.config.environments import Environment
+    from sidelong.config.reader import parse
     from sidelong.export import play as player
-    from sidelong.settings.tasks import Environment
+    from sidelong.export.sources import load
+    from sidelong.plan.variants import validated
 
     task = validated(Environment, parse(env, "ENV"))
     played = list(player.play(load(agent), task, episodes, seed, film=gif is not None))
@@ -204,8 +196,8 @@ def submit(
 ) -> None:
     """Run an experiment on a cluster as a Ray job, with a copy of its file's folder."""
     from sidelong.cluster import jobs
-    from sidelong.experiment import spec
     from sidelong.locations import built_in_experiments
+    from sidelong.plan import spec
 
     spec.load(experiment, _overrides(overrides))
     if "://" not in out and not out.startswith("/"):
@@ -232,7 +224,7 @@ def fetch(
     to: Annotated[Path, typer.Option(help="A new folder.")],
 ) -> None:
     """Download a sweep's tables, figures and report from MLflow."""
-    from sidelong.results.store import download
+    from sidelong.tracking.store import download
 
     if to.exists() and any(to.iterdir()):
         raise SidelongError(f"{to} is not empty. Choose another --to.")

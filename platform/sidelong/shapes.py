@@ -2,10 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 CODES = (11, 6, 3)
 """How many objects, colours and states a MiniGrid cell can have."""
+
+
+class Part(NamedTuple):
+    """One entry of a structured observation, whose entries lie end to end in one float32 vector."""
+
+    key: str
+    length: int
+    divisor: float = 1.0
+    """What a network divides it by: 255 for pixels."""
+    kind: Literal["vector", "grid", "image", "mission"] = "vector"
+    """`mission` is an encoding of the task's text. It gives the task away, so no identifier sees it."""
+    shape: tuple[int, ...] = ()
+    """Of a grid or an image, before it was flattened. Channels come last."""
 
 
 @dataclass(frozen=True)
@@ -14,15 +27,17 @@ class Inputs:
 
     kind: Literal["grid", "image", "vector"]
     shape: tuple[int, ...]
-    parts: tuple[tuple[str, int, float], ...] = ()
-    """For a vector flattened from a Dict: each key, its length, and what to divide it by."""
+    parts: tuple[Part, ...] = ()
+    """For a vector that holds a structured observation: its entries, in order."""
+    codes: tuple[int, ...] = CODES
+    """For a grid, or a part that is one: how many codes each channel has."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def __str__(self) -> str:
-        keys = f" of {', '.join(part[0] for part in self.parts)}" if self.parts else ""
+        keys = f" of {', '.join(part.key for part in self.parts)}" if self.parts else ""
         return f"{self.kind} {list(self.shape)}{keys}"
 
 
@@ -36,6 +51,10 @@ class Shape:
     """Classes, discrete actions, or dimensions of a continuous action."""
     bounds: tuple[tuple[float, float], ...] = ()
     """Each continuous dimension's centre and half-range."""
+    normalised: bool = False
+    """Whether networks standardise their inputs by running statistics, which they keep."""
+    policy: Literal["stochastic", "q-values", "squashed"] = "stochastic"
+    """What the outputs stand for: a distribution, DQN's action values, or SAC's Gaussian under a tanh."""
 
     @property
     def acts(self) -> bool:

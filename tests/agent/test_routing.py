@@ -1,8 +1,8 @@
 import torch
 
 from sidelong.agent.routing import Router
-from sidelong.rl.environments import make
-from sidelong.settings.tasks import Environment
+from sidelong.config.environments import Environment
+from sidelong.streams.environments.making import make
 from support import EMPTY, TINY_RL, UNLOCK, train
 
 

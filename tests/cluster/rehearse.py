@@ -23,7 +23,7 @@ import pandas as pd
 import yaml
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from sidelong.results import store
+from sidelong.tracking import store
 from support import ROOT, SIDELONG, background, listening, train, wait_for
 
 HOST = """

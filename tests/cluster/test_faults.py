@@ -15,8 +15,8 @@ import pandas as pd
 import pytest
 
 import sidelong
-from sidelong.experiment.folder import Folder
-from sidelong.results import store
+from sidelong.store.folder import Folder
+from sidelong.tracking import store
 from support import (
     DIGITS,
     EMPTY,

@@ -15,9 +15,9 @@ import sidelong
 from sidelong import SidelongError
 from sidelong.export import bundle
 from sidelong.export.onnx import to_onnx
-from sidelong.results import store
-from sidelong.supervised.arrays import from_arrays
-from sidelong.supervised.datasets import digits
+from sidelong.streams.images.arrays import from_arrays
+from sidelong.streams.images.datasets import digits
+from sidelong.tracking import store
 from support import (
     DIGITS,
     DOORKEY,

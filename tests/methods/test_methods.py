@@ -7,11 +7,11 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import nn
 
 from sidelong import catalog
-from sidelong.compute.weights import stored
 from sidelong.methods.imm import DropTransfer, match_moments
 from sidelong.methods.regularisers import fisher
-from sidelong.networks.distributions import Categorical
-from sidelong.networks.model import TopOnly
+from sidelong.models.distributions import Categorical
+from sidelong.models.model import TopOnly
+from sidelong.models.weights import stored
 from sidelong.shapes import Inputs, Shape
 from support import DIGITS, DOORKEY, EMPTY, TINY_RL, UNLOCK, plan, same_weights, train
 

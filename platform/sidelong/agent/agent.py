@@ -7,15 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from sidelong import catalog
-from sidelong.networks.model import Frozen, Model
-from sidelong.networks.network import Network, blank
-from sidelong.networks.pretrained import pretrained_base
-from sidelong.settings.parts import IdentifierChoice, NetworkChoice
-from sidelong.settings.variant import Recipe
+from sidelong.config.parts import IdentifierChoice, NetworkChoice
+from sidelong.config.variant import Recipe
+from sidelong.models.backbone import Backbone
+from sidelong.models.model import Frozen, Model
+from sidelong.models.network import Network, blank
+from sidelong.models.pretrained_policy import Policy
 from sidelong.shapes import Inputs, Shape
 
 if TYPE_CHECKING:
-    from sidelong.identifiers.base import Identifier
+    from sidelong.agent.identifiers.base import Identifier
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Agent(nn.Module):
         self.classes: list[str] = []
         self.stages: list[Stage] = []
         self.memory: dict[str, Tensor] = {}
-        self.base = Frozen(pretrained_base(base, shape)) if base else None
+        self.base = Frozen((Policy if shape.acts else Backbone)(base, shape)) if base else None
         self.experts = cast(list[Model], nn.ModuleList())
         self.identifiers = cast("list[Identifier]", nn.ModuleList())
         self.inputs = shape.inputs
@@ -89,7 +90,7 @@ class Agent(nn.Module):
         self.stages.append(stage)
         expert = self.method().expert(self)
         if not isinstance(expert, Model):
-            raise TypeError(f"{stage.recipe.method} must make a sidelong.networks.model.Model")
+            raise TypeError(f"{stage.recipe.method} must make a sidelong.models.model.Model")
         self.experts.append(expert)
         self.eval()
         return expert

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from sidelong.agent.agent import Agent
 from sidelong.agent.routing import Router
-from sidelong.bayes.variational import Variational, uncertainty
 from sidelong.errors import SidelongError
-from sidelong.networks.distributions import Categorical, distribution
-from sidelong.networks.network import blank
+from sidelong.models.distributions import Categorical, distribution
+from sidelong.models.network import blank
+from sidelong.models.variational import Variational, uncertainty
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from sidelong.accelerate.repeats import distinct, row_hashes
 from sidelong.agent.agent import Agent
-from sidelong.compute.compiler import tracing
-from sidelong.compute.repeats import distinct, row_hashes
-from sidelong.networks.distributions import EXCLUDED, distribution
-from sidelong.networks.model import padded
+from sidelong.models.distributions import EXCLUDED, distribution
+from sidelong.models.model import padded
+from sidelong.models.tracing import tracing
 
 
 class Router(nn.Module):

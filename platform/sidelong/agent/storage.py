@@ -12,11 +12,11 @@ from torch import Tensor
 
 from sidelong import __version__
 from sidelong.agent.agent import Agent, Stage
-from sidelong.bayes.pruning import pack, unpack
-from sidelong.bayes.variational import Variational
-from sidelong.compute.weights import assign, stored
 from sidelong.errors import SidelongError, cause
 from sidelong.formats import FORMAT, check_format
+from sidelong.models.pruning import pack, unpack
+from sidelong.models.variational import Variational
+from sidelong.models.weights import assign, stored
 from sidelong.shapes import Shape
 
 Tensors = dict[str, Tensor]

@@ -1,1 +1,1 @@
-"""Starting or joining Ray, and running trials on it."""
+"""Starting Ray, joining a cluster, and submitting jobs to one."""

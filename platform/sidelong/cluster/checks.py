@@ -6,9 +6,9 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sidelong import __version__
+from sidelong.config.plan import Resources
 from sidelong.errors import SidelongError, cause
-from sidelong.experiment.folder import Folder
-from sidelong.settings.plan import Resources
+from sidelong.store.folder import Folder
 
 
 def _node_types() -> list[tuple[dict[str, float], int]]:
@@ -46,7 +46,7 @@ def check_nodes(folder: Folder) -> None:
     @ray.remote(num_cpus=0, max_retries=0)
     def visit() -> str | None:
         import sidelong
-        from sidelong.experiment.folder import Folder
+        from sidelong.store.folder import Folder
 
         if sidelong.__version__ != __version__:
             return f"has Sidelong {sidelong.__version__}, not {__version__}"

@@ -12,9 +12,9 @@ import onnx
 from sidelong.agent import storage
 from sidelong.agent.agent import Agent
 from sidelong.errors import SidelongError, cause
-from sidelong.experiment.sources import fetch
 from sidelong.export.onnx import to_onnx
-from sidelong.results import store
+from sidelong.export.sources import fetch
+from sidelong.tracking import store
 
 MANIFEST = "manifest.json"
 

@@ -13,7 +13,7 @@ from sidelong.agent.agent import Agent
 from sidelong.agent.routing import Router
 from sidelong.errors import SidelongError, cause
 from sidelong.export.gating import gate_experts
-from sidelong.networks.network import blank
+from sidelong.models.network import blank
 
 UNKNOWN_TASK = -1
 

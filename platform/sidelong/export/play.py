@@ -11,10 +11,10 @@ import gymnasium as gym
 from PIL import Image, ImageDraw, ImageFont
 
 from sidelong.agent.loaded import LoadedAgent
+from sidelong.config.environments import Environment
 from sidelong.errors import SidelongError, cause
 from sidelong.results.text import short
-from sidelong.rl.environments import make, shape_of, with_exact_id
-from sidelong.settings.tasks import Environment
+from sidelong.streams.environments.making import make, shape_of, with_exact_id
 
 MAX_STEPS = 1000
 _SIDE, _CAPTION = 320, 44

@@ -13,7 +13,7 @@ from sidelong.agent import storage
 from sidelong.agent.agent import Agent
 from sidelong.agent.routing import Router
 from sidelong.formats import check_format
-from sidelong.rl.rllib import gym_spaces
+from sidelong.learners.rllib.tuned_ppo import gym_spaces
 
 
 class AgentModule(TorchRLModule):

@@ -7,9 +7,9 @@ from typing import Protocol
 from torch import Tensor
 
 from sidelong.agent.agent import Agent
-from sidelong.networks.distributions import Distribution
-from sidelong.networks.model import Model
-from sidelong.settings.variant import Recipe
+from sidelong.config.variant import Recipe
+from sidelong.models.distributions import Distribution
+from sidelong.models.model import Model
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from typing import cast
 
 from sidelong.agent.agent import Agent
-from sidelong.bayes.pruning import prune
-from sidelong.bayes.variational import Variational
 from sidelong.methods.base import Lesson, Training
 from sidelong.methods.plain import centre_features, over_frozen_bottom
 from sidelong.methods.side_tuning import SideTuning, blend_of
-from sidelong.networks.model import Model
-from sidelong.networks.network import Network
+from sidelong.models.model import Model
+from sidelong.models.network import Network
+from sidelong.models.pruning import prune
+from sidelong.models.variational import Variational
 
 
 class BayesianPruning(SideTuning):

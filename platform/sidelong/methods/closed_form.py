@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from sidelong.agent.agent import Agent
-from sidelong.identifiers.subspace import Subspace
+from sidelong.agent.identifiers.subspace import Subspace
 from sidelong.methods.base import Lesson, Method
-from sidelong.networks.bottoms import Floats
-from sidelong.networks.distributions import EXCLUDED
-from sidelong.networks.model import Model, apply_all
+from sidelong.models.distributions import EXCLUDED
+from sidelong.models.encoders import Floats
+from sidelong.models.model import Model, apply_all
 
 
 class Discriminant(Model):

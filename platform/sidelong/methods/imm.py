@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from sidelong.agent.agent import Agent
-from sidelong.compute.weights import assign, call_with, snapshot, trainable
 from sidelong.methods.base import Lesson, Method, Training
 from sidelong.methods.regularisers import fisher, l2_anchor
-from sidelong.networks.model import Model
+from sidelong.models.model import Model
+from sidelong.models.weights import assign, call_with, snapshot, trainable
 
 
 def match_moments(weights: Tensor, shares: Tensor, precisions: Tensor | None = None) -> Tensor:

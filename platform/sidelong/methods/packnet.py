@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from sidelong.agent.agent import Agent
-from sidelong.bayes.pruning import keep_mask
-from sidelong.compute.weights import call_with
 from sidelong.methods.base import Lesson, Method, Training
-from sidelong.networks.model import Model
-from sidelong.networks.network import Network
+from sidelong.models.model import Model
+from sidelong.models.network import Network
+from sidelong.models.pruning import keep_mask
+from sidelong.models.weights import call_with
 
 FREE = torch.iinfo(torch.int16).max
 

@@ -4,8 +4,8 @@ from typing import cast
 
 from sidelong.agent.agent import Agent
 from sidelong.methods.base import Lesson, Method, Training
-from sidelong.networks.model import Model, TopOnly
-from sidelong.networks.network import Network, new_top
+from sidelong.models.model import Model, TopOnly
+from sidelong.models.network import Network, new_top
 
 
 class FineTuning(Method):

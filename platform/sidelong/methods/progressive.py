@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from sidelong.agent.agent import Agent
 from sidelong.methods.base import Method
-from sidelong.networks.model import Frozen, Model
-from sidelong.networks.network import new_top
+from sidelong.models.model import Frozen, Model
+from sidelong.models.network import new_top
 
 
 class Column(Model):

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from sidelong.agent.agent import Agent
-from sidelong.compute.weights import snapshot, trainable
 from sidelong.methods.base import Lesson, Method, Penalty, Training
-from sidelong.networks.distributions import Distribution
-from sidelong.networks.model import Model, prepare_all
+from sidelong.models.distributions import Distribution
+from sidelong.models.model import Model, prepare_all
+from sidelong.models.weights import snapshot, trainable
 
 
 def anchor(model: Model, stiffness: Mapping[str, Tensor | float]) -> Penalty:

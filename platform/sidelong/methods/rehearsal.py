@@ -7,8 +7,8 @@ from torch import Tensor
 
 from sidelong.agent.agent import Agent
 from sidelong.methods.base import Batch, Lesson, Method, Training
-from sidelong.networks.distributions import EXCLUDED, Categorical
-from sidelong.networks.model import Model, apply_all, prepare_all
+from sidelong.models.distributions import EXCLUDED, Categorical
+from sidelong.models.model import Model, apply_all, prepare_all
 
 
 class LwF(Method):

@@ -5,15 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sidelong.accelerate.optimiser import Optimiser
 from sidelong.agent.agent import Agent
-from sidelong.bayes.variational import Variational
-from sidelong.compute.optimiser import Optimiser
 from sidelong.errors import SidelongError
 from sidelong.methods.base import Lesson, Method
-from sidelong.networks.blend import Blend
-from sidelong.networks.grid import OneHotLayer, hot_product
-from sidelong.networks.model import Model, padded, prepare_all
-from sidelong.networks.network import Network
+from sidelong.models.blend import Blend
+from sidelong.models.grid import OneHotLayer, hot_product
+from sidelong.models.model import Model, padded, prepare_all
+from sidelong.models.network import Network
+from sidelong.models.variational import Variational
 from sidelong.shapes import CODES
 
 

@@ -1,1 +1,1 @@
-"""Metrics, figures, the report and MLflow."""
+"""Tables and metrics, made from the run folder alone."""

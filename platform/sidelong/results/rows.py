@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from sidelong.experiment.records import Entry
 from sidelong.results import metrics
+from sidelong.store.records import Entry
 
 COLUMNS = {
     "scores": "stage task routing score",

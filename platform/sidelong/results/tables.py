@@ -11,12 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from sidelong.experiment.folder import Folder
-from sidelong.experiment.records import TABLES, Run
+from sidelong.config.learning import LABEL_FREE_FIRST
 from sidelong.results.rows import COLUMNS, scratch_areas, stage_rows, trial_metrics
 from sidelong.results.statistics import censored_median, interval
 from sidelong.results.text import to_csv
-from sidelong.settings.learning import LABEL_FREE_FIRST
+from sidelong.store.folder import Folder
+from sidelong.store.records import TABLES, Run
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Ways to make a plain training loop faster, applied to it from outside."""

@@ -1,0 +1,1 @@
+"""Density models that tell which expert an input belongs to."""

@@ -1,1 +1,0 @@
-"""Variational weights and their pruning, for both domains."""

@@ -1,1 +1,0 @@
-"""Fast, reproducible arithmetic that knows nothing of tasks or agents."""

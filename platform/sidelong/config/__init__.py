@@ -1,0 +1,1 @@
+"""Experiment files and their settings, validated. Nothing here imports torch or Ray."""

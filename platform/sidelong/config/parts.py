@@ -1,0 +1,60 @@
+"""Settings that choose a network, an identifier or a pretrained base."""
+
+from typing import Any, ClassVar
+
+from pydantic import field_validator
+
+from sidelong import catalog
+from sidelong.config.values import Count, Section
+
+
+class Named(Section):
+    known: ClassVar[dict[str, Any]]
+
+    name: str
+    """A built-in name or `module:Name`. The name alone may stand for the whole section."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for it."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("name")
+    @classmethod
+    def _spelling(cls, name: str) -> str:
+        return catalog.canonical(name, cls.known)
+
+
+class NetworkChoice(Named):
+    known = catalog.NETWORKS
+
+    hidden: list[Count] | None = None
+    """Hidden layers of the top: [64] for policies; for images, one as wide as the bottom."""
+
+
+class IdentifierChoice(Named):
+    known = catalog.IDENTIFIERS
+
+
+class Base(Section):
+    """A pretrained network to use as the frozen base. Give one of the first four keys."""
+
+    timm: str | None = None
+    """Images: a timm model, such as `resnet18.a1_in1k`."""
+    torchvision: str | None = None
+    """Images: a torchvision model, such as `resnet18`."""
+    policy: str | None = None
+    """RL: `module:Class` of a torch module from float observations to logits, or to (logits, value)."""
+    rllib: str | None = None
+    """RL: the folder of an RLlib checkpoint. It holds pickle, so use only your own."""
+    weights: str | None = None
+    """A state dict (.pt or .safetensors). `policy` needs one; an image model is downloaded without."""
+    options: dict[str, Any] = {}
+    """Keyword arguments of the `policy` class."""
+    size: Count = 224
+    """Images are resized to this height and width for the image model."""
+
+    def model_post_init(self, _: Any) -> None:
+        if sum(map(bool, (self.timm, self.torchvision, self.policy, self.rllib))) != 1:
+            raise ValueError("give exactly one of timm, torchvision, policy and rllib")

@@ -1,1 +1,0 @@
-"""Experiment files, trials, the stage loop and the run folder."""

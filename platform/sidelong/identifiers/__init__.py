@@ -1,1 +1,0 @@
-"""Density models that tell which task an input belongs to."""

@@ -1,0 +1,1 @@
+"""Training one model on one task: by PPO, by RLlib's algorithms or by cross-entropy."""

@@ -1,0 +1,1 @@
+"""The torch modules that experts are made of."""

@@ -1,1 +1,0 @@
-"""The networks that experts are made of."""

@@ -1,0 +1,1 @@
+"""From an experiment to its trials, and the key of each of their steps."""

@@ -1,1 +1,0 @@
-"""Environments, and PPO on RLlib."""

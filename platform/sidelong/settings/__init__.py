@@ -1,1 +1,0 @@
-"""Every setting of an experiment, validated. Nothing here imports torch or Ray."""

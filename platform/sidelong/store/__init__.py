@@ -1,0 +1,1 @@
+"""The run folder: where it is kept, and what it holds."""

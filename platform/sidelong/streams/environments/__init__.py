@@ -1,0 +1,1 @@
+"""Gymnasium environments, one at a time and in batches."""

@@ -1,0 +1,1 @@
+"""Labelled images, and the tasks that are cut from them."""

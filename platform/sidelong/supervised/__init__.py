@@ -1,1 +1,0 @@
-"""Data sets, task streams and classifier training."""

@@ -1,0 +1,1 @@
+"""Keeping MLflow in step with the run folder."""

@@ -1,0 +1,200 @@
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sidelong import SidelongError
+from sidelong.config import reader
+from sidelong.config.values import number
+from sidelong.plan import spec
+from sidelong.plan.variants import variant
+
+CLEAN = """\
+tasks: [{env: MiniGrid-Empty-5x5-v0, steps: 500000}, MiniGrid-Unlock-v0]
+steps: 500000
+method: side-tuning
+ppo:
+  lr: 0.001
+sweep:
+  side.alpha: [0.05, learned]
+"""
+
+
+def load(text, **overrides):
+    Path("e.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return spec.load("e.yaml", {key.replace("__", "."): value for key, value in overrides.items()})[1][0]
+
+
+def meaning(text):
+    return [(each.name, each.settings.model_dump()) for each in load(text).variants]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-16"),
+        "# 実験 — تجربة 🙂\n" + CLEAN,
+        *(
+            CLEAN.replace("500000", form)
+            for form in (
+                "5e5",
+                "5E+05",
+                "500_000",
+                "500,000",
+                "500 000",
+                "500k",
+                "0.5M",
+                "'500000'",
+                "500000.0",
+                "0500000",
+            )
+        ),
+        *(CLEAN.replace("0.001", form) for form in ("1e-3", "1.0e-3", ".001", '"0.001"')),
+        CLEAN.replace("0.05", "5e-2").replace("learned", "Learned"),
+        CLEAN.replace("side-tuning", "Side_Tuning")
+        .replace("ppo", "PPO")
+        .replace("lr", "LR")
+        .replace("side.alpha", "Side.Alpha"),
+        CLEAN + "description:\nevaluation:\n#  episodes: 5",
+        CLEAN.replace("ppo:\n  lr", "ppo.lr"),
+        CLEAN.replace("side.alpha:", "side:\n    alpha:"),
+    ],
+)
+def test_a_file_as_people_type_it_means_the_same(typed):
+    assert meaning(typed) == meaning(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[50,000, 1,000,000]", ["50,000", "1,000,000"]),
+        ("[1,2,3]", [1, 2, 3]),
+        ("[100,200]", [100, 200]),
+        ("{g: 1e-3, n: 2, at: 1:30}", {"g": 0.001, "n": 2, "at": "1:30"}),
+    ],
+)
+def test_commas_and_numbers_in_flow_style(text, value):
+    assert reader.parse(text, "") == value
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "stpes: 5", "unknown key 'stpes'. Did you mean 'steps'?"),
+        ("tasks: digits\nsweep: {lr: [1e-3]}", "unknown key 'lr'. Did you mean 'ppo.lr' or 'train.lr'?"),
+        ("tasks: digits\nppo: {learning_rate: 1e-3}", "ppo: unknown key 'learning_rate'. Did you mean 'lr'?"),
+        (CLEAN + "compile: [true, false]", "list them under `sweep`"),
+        ("tasks: [{env: CartPole-v1, gravity: 3}]", "under `kwargs`"),
+        (CLEAN + "side: {alhpa: 1}", "side: unknown key 'alhpa'. Did you mean 'alpha'?"),
+        (CLEAN + "steps: 5", "line 8: duplicate key 'steps'"),
+        (CLEAN + "Steps: 5", "duplicate key 'Steps'"),
+        (CLEAN + "ppo.lr: 1", "duplicate key 'ppo.lr'"),
+        (CLEAN.replace("0.05", "1.5"), "side.alpha: expected a number from 0 to 1 or 'learned', not 1.5"),
+        (CLEAN.replace("0.05", "0,05"), "commas in this list are ambiguous"),
+        (CLEAN.replace("0.001", "0,001"), "ppo.lr: '0,001' has a comma"),
+        (CLEAN.replace("0.001", "-1"), "ppo.lr: should be greater than 0"),
+        (CLEAN.replace("0.001", ".nan"), "ppo.lr"),
+        (CLEAN.replace("steps: 500000\n", "steps: 500.000\n"), "steps: 500.000 is ambiguous"),
+        (CLEAN.replace("steps: 500000\n", "steps: yes\n"), "steps: expected a number"),
+        (CLEAN.replace("steps: 500000}", "steps: 0}"), "tasks.steps: should be greater"),
+        (CLEAN.replace("side-tuning", "sidetunning"), "Did you mean 'side-tuning'?"),
+        (CLEAN.replace("side-tuning", "ewc"), "side.alpha: would have no effect"),
+        (CLEAN.replace("side-tuning", "lwf"), "lwf works only on images"),
+        (CLEAN + "prune: 0.5", "prune: would have no effect"),
+        (CLEAN + "train: {epochs: 2}", "train.epochs: would have no effect"),
+        (CLEAN + "seeds: [1, 1]", "seeds: list at least one seed, and each only once"),
+        (CLEAN + "seeds: 6000", "12,000 trials are more than the limit of 10,000"),
+        (CLEAN.replace("[0.05, learned]", "0.05"), "needs a list of values"),
+        (CLEAN.replace("  lr", "\tlr"), "Indent with spaces"),
+        (CLEAN.replace("method: ", "method:\u00a0"), "no-break spaces"),
+        ("steps: 5", "tasks: this key is required"),
+        ("tasks: [MiniGrid-Unlock-v0, mnist]", "cannot be mixed"),
+        ("", "expected lines of `key: value`"),
+        ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
+        ("tasks: é".encode("cp1252"), "UTF-8"),
+        ("a: " + "[" * 100, "nested more than 32"),
+        ("a: &a [*a]", "refers to itself"),
+        (
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)),
+            "more than 20,000 values",
+        ),
+        ("#" * 1_000_001, "larger than the limit"),
+    ],
+    ids=lambda value: str(value)[-25:],
+)
+def test_a_bad_file_gets_one_message_naming_file_key_and_cause(text, message):
+    with pytest.raises(SidelongError, match=f"^e.yaml.*{re.escape(message)}"):
+        load(text)
+
+
+def test_an_override_takes_effect_even_on_a_swept_key_or_a_tasks_own_steps():
+    (only,) = load(CLEAN, side__alpha=0.3, steps="2k").variants
+    assert (only.settings.side.alpha, only.settings.steps, only.settings.tasks[0].steps) == (0.3, 2000, None)
+    assert [each.name for each in load(CLEAN, method="ewc").variants] == ["default"]
+    assert len(load(CLEAN, sweep__ppo__lr=[1, 2]).variants) == 4
+
+
+def test_a_key_is_swept_only_for_the_methods_that_read_it():
+    names = [each.name for each in load(CLEAN + "  method: [scratch, side-tuning]").variants]
+    assert names == [
+        "method=scratch",
+        "side.alpha=0.05, method=side-tuning",
+        "side.alpha=learned, method=side-tuning",
+    ]
+
+
+@given(st.integers(1, 10**11))
+def test_every_spelling_of_a_count_is_read_back(count):
+    assert {
+        number(text)
+        for text in (f"{count:,}", f"{count:_}", f"{count:.11e}", f"{count // 1000}.{count % 1000:03}k")
+    } == {count}
+
+
+@given(st.sets(st.integers(1, 9), min_size=1), st.sets(st.sampled_from([0.1, 0.5, "learned"]), min_size=1))
+def test_a_sweep_is_the_product_of_its_lists(epochs, alphas):
+    (experiment,) = spec.load(
+        {"tasks": ["x"], "sweep": {"ppo.epochs": list(epochs), "side.alpha": list(alphas)}}
+    )[1]
+    found = [(each.settings.ppo.epochs, each.settings.side.alpha) for each in experiment.variants]
+    assert len(found) == len(set(found))
+    assert set(found) == {(epoch, alpha) for epoch in epochs for alpha in alphas}
+
+
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=4), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "tasks",
+        "method",
+        "network",
+        "side.alpha",
+        "ppo",
+        "seeds",
+        "sweep",
+        "search",
+        "base",
+        "evaluation.routings",
+    ],
+)
+@given(value=JUNK)
+def test_any_value_is_either_accepted_consistently_or_refused_with_a_message(key, value):
+    try:
+        (experiment,) = spec.load({"tasks": ["x"]} | {key: value})[1]
+    except SidelongError as error:
+        message = str(error)
+    else:
+        settings = experiment.variants[0].settings
+        assert variant(settings.model_dump(mode="json"), {}).settings.model_dump() == settings.model_dump()
+        return
+    assert message.startswith("experiment: ")
