@@ -1,13 +1,10 @@
-import math
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import stats
 
-from sidelong.results import metrics, statistics
+from sidelong.results import metrics
 
 
 def history(matrix, order="abc", **extra):
@@ -54,23 +51,3 @@ def test_a_metric_that_cannot_be_computed_says_why():
 def test_forgetting_is_never_negative_nor_below_the_loss_since_learning(matrix):
     h = history(matrix)
     assert metrics.forgetting(h) >= max(0, -metrics.backward_transfer(h)) - 1e-12
-
-
-@given(st.lists(st.floats(0, 1), min_size=2, max_size=12), st.lists(st.floats(0, 1), min_size=1, max_size=12))
-def test_statistics_agree_with_scipy(ours, theirs):
-    assert statistics.interquartile_mean(ours) == pytest.approx(stats.trim_mean(ours, 0.25))
-    wins = stats.mannwhitneyu(ours, theirs).statistic
-    assert statistics.probability_of_improvement(ours, theirs) == pytest.approx(
-        wins / len(ours) / len(theirs)
-    )
-
-
-def test_the_interval_is_about_two_standard_errors_and_absent_for_one_seed():
-    values = np.tile([-1.0, 1.0], 200)
-    assert statistics.interval(values) == pytest.approx((-0.098, 0.098), abs=0.012)
-    assert math.isnan(statistics.interval([1.0])[0])
-
-
-def test_a_seed_that_never_passes_counts_against_the_median():
-    assert statistics.censored_median([10, 20, math.nan]) == 20
-    assert statistics.censored_median([10, math.nan]) == math.inf

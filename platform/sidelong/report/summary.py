@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sidelong.results.statistics import interquartile_mean, interval, probability_of_improvement
+from sidelong.results.statistics import interquartile_mean, mean, probability_of_improvement
 from sidelong.results.tables import Results
 from sidelong.results.text import estimate, short
 
@@ -50,7 +50,7 @@ def scores_table(results: Results) -> pd.DataFrame:
             routing,
             short(str(task)),
             len(group),
-            estimate(group.mean(), *interval(group)),
+            estimate(*mean(group)),
             " ".join(f"{s:.4g}" for s in group),
         )
         for (variant, routing, task), group in results.final.groupby(
@@ -91,7 +91,7 @@ def ranking_table(results: Results) -> pd.DataFrame:
             name,
             results.headline[name],
             len(seeds),
-            estimate(interquartile_mean(seeds), *interval(seeds, interquartile_mean)),
+            estimate(*interquartile_mean(seeds)),
         )
         for name, seeds in _averages(results).items()
     ]

@@ -1,48 +1,60 @@
-"""Summaries over seeds, after Agarwal et al. 2021."""
+"""Summaries over seeds, which lie along the first axis of every argument.
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+The interquartile mean and the probability of improvement follow Agarwal et al. 2021. Their bootstrap
+pools many tasks' runs; on the two to five seeds of one experiment it covers far too little, so the
+intervals here are Student's.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
-RESAMPLES = 2000
-
-
-@lru_cache(2)
-def _resamples(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The seeds that each resample draws, and each seed's share of it."""
-    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-    return draws, np.array([np.bincount(row, minlength=count) for row in draws]) / count
+CONFIDENCE = 0.95
 
 
-def interval(values: Any, statistic: Callable[..., Any] | None = None) -> tuple[Any, Any]:
-    """The 95% percentile bootstrap interval of the mean over the first axis, or of another statistic.
+class Estimate(NamedTuple):
+    """A statistic and the ends of its confidence interval, which are NaN for a single seed."""
 
-    It is NaN for a single seed.
-    """
-    values = np.asarray(values, float)
-    if len(values) < 2:
-        unknown = np.full(values.shape[1:], np.nan)[()]
-        return unknown, unknown
-    draws, shares = _resamples(len(values))
-    resampled = statistic(values[draws], axis=1) if statistic else shares @ values
-    low, high = np.quantile(resampled, [0.025, 0.975], axis=0)
-    return low, high
+    value: Any
+    low: Any
+    high: Any
 
 
-def interquartile_mean(values: Any, axis: int = 0) -> Any:
+def _student_margin(values: np.ndarray, kept: int) -> Any:
+    """Half the width of Yuen's interval. With every seed kept, that is Student's interval of the mean."""
+    if kept < 2:
+        return np.nan
+    squared_deviations = len(values) * values.var(axis=0)
+    standard_error = np.sqrt(squared_deviations / (kept * (kept - 1)))
+    return stdtrit(kept - 1, (1 + CONFIDENCE) / 2) * standard_error
+
+
+def mean(values: ArrayLike) -> Estimate:
+    seeds = np.asarray(values, float)
+    centre, margin = seeds.mean(axis=0), _student_margin(seeds, len(seeds))
+    return Estimate(centre, centre - margin, centre + margin)
+
+
+def interquartile_mean(values: ArrayLike) -> Estimate:
     """The mean after dropping the lowest and the highest quarter, each rounded down."""
-    ordered = np.sort(values, axis)
-    count = ordered.shape[axis]
-    return ordered.take(range(count // 4, count - count // 4), axis).mean(axis)
+    seeds = np.sort(np.asarray(values, float), axis=0)
+    quarter = len(seeds) // 4
+    middle = seeds[quarter : len(seeds) - quarter]
+    winsorised = np.clip(seeds, middle[0], middle[-1])
+    # Yuen's interval alone covers 93% on four or five seeds, as the middle two can tie by chance.
+    margin = np.maximum(_student_margin(winsorised, len(middle)), _student_margin(seeds, len(seeds)))
+    centre = middle.mean(axis=0)
+    return Estimate(centre, centre - margin, centre + margin)
 
 
-def probability_of_improvement(ours: Any, theirs: Any) -> float:
+def probability_of_improvement(ours: ArrayLike, theirs: ArrayLike) -> float:
     """The chance that one of our seeds beats one of theirs, with ties counted as half."""
-    return float((np.sign(np.subtract.outer(np.asarray(ours), np.asarray(theirs))).mean() + 1) / 2)
+    differences = np.subtract.outer(np.asarray(ours), np.asarray(theirs))
+    return float((differences > 0).mean() + (differences == 0).mean() / 2)
 
 
-def censored_median(steps: Any) -> float:
+def censored_median(steps: ArrayLike) -> float:
     """The median of steps to a threshold, where NaN means never. Infinite if half never passed."""
     return float(np.median(np.nan_to_num(np.asarray(steps, float), nan=np.inf)))

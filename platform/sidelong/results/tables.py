@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
 from sidelong.config.learning import LABEL_FREE_FIRST
 from sidelong.results.rows import COLUMNS, scratch_areas, stage_rows, trial_metrics
-from sidelong.results.statistics import censored_median, interval
+from sidelong.results.statistics import censored_median, mean
 from sidelong.results.text import to_csv
 from sidelong.store.folder import Folder
 from sidelong.store.records import TABLES, Run
@@ -108,7 +107,7 @@ class Results:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """Each metric's mean over the finished seeds, with its 95% bootstrap interval."""
+        """Each metric's mean over the finished seeds, with its 95% interval."""
         groups = defaultdict(list)
         for variant, routing, metric, value, note in self.metrics[
             ["variant", *COLUMNS["metrics"].split()]
@@ -117,8 +116,7 @@ class Results:
         rows = []
         for names, found in groups.items():
             values, notes = zip(*found, strict=True)
-            ends = (math.nan, math.nan) if notes[0] else interval(values)
-            rows.append((*names, fmean(values), *ends, len(values), notes[0]))
+            rows.append((*names, *mean(values), len(values), notes[0]))
         return pd.DataFrame(
             rows, columns=["variant", "routing", "metric", "mean", "low", "high", "seeds", "note"]
         )

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from sidelong.results.statistics import interval
+from sidelong.results.statistics import mean
 from sidelong.results.text import short
 
 STYLE: Any = {
@@ -71,7 +71,7 @@ def band(axes: Axes, lines: Iterable[tuple[Any, Any]], label: str, index: int, *
     x = np.asarray(max((line[0] for line in lines), key=len), float)
     values = np.array([np.interp(x, *line) for line in lines])
     axes.plot(x, values.mean(0), label=label, linewidth=1.4, **look(index), **style)
-    axes.fill_between(x, *interval(values), color=look(index)["color"], alpha=0.15, linewidth=0)
+    axes.fill_between(x, *mean(values)[1:], color=look(index)["color"], alpha=0.15, linewidth=0)
 
 
 def count_axis(axes: Axes, label: str) -> None:

@@ -16,7 +16,7 @@ from sidelong.report.figures.canvas import (
 )
 from sidelong.report.figures.selection import Figures, score_name, shown
 from sidelong.report.summary import leading
-from sidelong.results.statistics import interval
+from sidelong.results.statistics import mean
 from sidelong.results.tables import Results, swept_column
 from sidelong.results.text import short
 from sidelong.store.names import folder_name
@@ -47,7 +47,7 @@ def sweeps(results: Results) -> Figures:
         for axes, (title, column, part) in zip(grid, parts, strict=True):
             for line, group in part.groupby("line", sort=False):
                 seeds = group.groupby(["x", "seed"])[column].mean().groupby("x")
-                means, ends = seeds.mean(), np.array([interval(values) for _, values in seeds]).T
+                means, ends = seeds.mean(), np.array([mean(values)[1:] for _, values in seeds]).T
                 style: dict[str, Any] = look(order.index(line)) | (
                     {"linestyle": "none"} if isinstance(ticks[0], str) else {}
                 )
