@@ -1,8 +1,10 @@
 """An entry of `tasks` that names an environment."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sidelong.config.values import Count, Section
+from sidelong.privacy import protect, redacted
 
 
 class Wrapper(Section):
@@ -32,8 +34,29 @@ class Environment(Section):
     def expand(cls, value: Any) -> Any:
         return {"env": value} if isinstance(value, str) else value
 
+    def model_post_init(self, _: Any) -> None:
+        protect([self.kwargs, *(wrapper.kwargs for wrapper in self.wrappers)])
+
     @property
     def label(self) -> str:
-        extras = [f"{key}={value}" for key, value in self.kwargs.items()]
-        extras += [wrapper.name.partition(":")[2] for wrapper in self.wrappers]
-        return self.name or self.env.rpartition(":")[2] + (f"({', '.join(extras)})" if extras else "")
+        """Its name in results and messages, which shows no secret and no local path."""
+        if self.name:
+            return self.name
+        details = [f"{key}={value}" for key, value in redacted(self.kwargs).items()]
+        details += [wrapper.name.partition(":")[2] for wrapper in self.wrappers]
+        identifier = self.env.rpartition(":")[2]
+        return f"{identifier}({', '.join(details)})" if details else identifier
+
+
+def task_names(entries: Sequence[Environment]) -> list[str]:
+    """Each entry's label. Tasks that differ only in what a label leaves out are numbered: `A`, `A #2`."""
+    tasks_by_label: dict[str, list[Environment]] = {}
+    names = []
+    for entry in entries:
+        task = entry.model_copy(update={"steps": None})
+        alike = tasks_by_label.setdefault(entry.label, [])
+        if task not in alike:
+            alike.append(task)
+        number = alike.index(task) + 1
+        names.append(entry.label if entry.name or number == 1 else f"{entry.label} #{number}")
+    return names

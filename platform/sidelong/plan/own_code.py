@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sidelong.errors import SidelongError
+from sidelong.plan.libraries import platform_digest
+
+__all__ = ["OwnCode", "platform_digest"]
 
 _IMPORT_PATH = re.compile(r"([A-Za-z_]\w*)(?:\.\w+)*:[A-Za-z_][\w./-]*$")
 
