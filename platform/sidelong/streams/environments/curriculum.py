@@ -1,12 +1,13 @@
 """From the `tasks` key to a curriculum of environments."""
 
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import replace
 
-from sidelong.config.environments import Environment
+from sidelong.config.environments import Environment, task_names
 from sidelong.config.variant import Settings
 from sidelong.errors import SidelongError
-from sidelong.streams.environments.making import registered, shape_of, with_exact_id
+from sidelong.shapes import Shape
+from sidelong.streams.environments.making import Description, describe, registered, with_exact_id
 from sidelong.streams.environments.vector import backend_for
 from sidelong.streams.tasks import Curriculum, Task
 
@@ -19,18 +20,40 @@ def curriculum(settings: Settings, inherited: Sequence[str] = ()) -> Curriculum:
     Args:
         inherited: The starting agent's tasks. Those named by a plain Gymnasium id are scored too.
     """
-    probe = cache(lambda text: shape_of(Environment.model_validate_json(text)))
     entries = [with_exact_id(entry) for entry in settings.tasks if isinstance(entry, Environment)]
     earlier = [Environment(env=name) for name in inherited if registered(name) == name]
-    tasks, shape = [], probe(entries[0].model_dump_json())
-    for entry in earlier + entries:
-        own = probe(entry.model_dump_json())
-        if reason := shape.mismatch(own):
+    descriptions: dict[str, Description] = {}
+
+    def described(entry: Environment) -> Description:
+        key = repr(_source(entry))
+        if key not in descriptions:
+            descriptions[key] = describe(entry)
+        return descriptions[key]
+
+    tasks, shape = [], described(entries[0]).shape
+    for entry, name in zip(earlier + entries, task_names(earlier + entries), strict=True):
+        own = described(entry)
+        if reason := _conflict(shape, own.shape):
             raise SidelongError(f"tasks: {entries[0].label} and {entry.label} cannot share a base: {reason}.")
-        shape = shape.widened(own.size)
-        steps = entry.steps or settings.steps or DEFAULT_STEPS
-        source = entry.model_copy(update={"steps": None})
-        tasks.append(Task(entry.label, tuple(range(own.size)), steps, source, backend_for(entry)))
-    if settings.method == "joint" and len({task.allowed for task in tasks}) > 1:
-        raise SidelongError("method: joint training needs tasks with the same number of actions.")
+        shape = replace(shape.widened(own.shape.size), normalised=shape.normalised or own.shape.normalised)
+        task = Task(
+            name=name,
+            allowed=tuple(range(own.shape.size)),
+            steps=entry.steps or settings.steps or DEFAULT_STEPS,
+            source=_source(entry),
+            backend=backend_for(entry),
+            step_limit=own.step_limit,
+            adapter=own.adapter,
+        )
+        tasks.append(task)
     return Curriculum(shape, tuple(tasks[len(earlier) :]), inherited=tuple(tasks[: len(earlier)]))
+
+
+def _source(entry: Environment) -> Environment:
+    """What makes the environment, whatever the task is called and however long it is learned."""
+    return entry.model_copy(update={"name": None, "steps": None})
+
+
+def _conflict(first: Shape, other: Shape) -> str | None:
+    """One network reads all the tasks, so their inputs must be the same in meaning as well as in layout."""
+    return first.inputs.contrast(other.inputs) if first.inputs != other.inputs else first.mismatch(other)

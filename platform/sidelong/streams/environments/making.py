@@ -1,19 +1,35 @@
-"""Making one Gymnasium environment, with its spaces in the form that agents use."""
+"""Making the environment that a task names, and finding out what it takes and gives."""
 
 import importlib
 import sys
 import warnings
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import TransformAction, TransformObservation
+from gymnasium.envs.registration import load_env_creator
 
+from sidelong.adapters import Adapter
 from sidelong.catalog import imported, is_import_path
 from sidelong.config.environments import Environment
 from sidelong.errors import SidelongError, cause, suggestion
-from sidelong.shapes import Inputs, Part, Shape
+from sidelong.shapes import Shape
+from sidelong.streams.environments import wrappers
+from sidelong.streams.environments.actions import describe_actions
+from sidelong.streams.environments.episodes import Episodes
+from sidelong.streams.environments.observations import describe_observations
+
+
+@dataclass(frozen=True)
+class Description:
+    shape: Shape
+    adapter: Adapter
+    step_limit: int | None
+    """Of one episode. Where it varies, as in BabyAI, others may be longer."""
 
 
 def registered(name: str) -> str | None:
@@ -40,114 +56,97 @@ def with_exact_id(task: Environment) -> Environment:
     )
 
 
-def make_raw(task: Environment, **extra: Any) -> gym.Env:
-    """The environment as the user described it."""
+def open_episodes(task: Environment, scoring: bool = False, **extra: Any) -> Episodes:
+    """The environment with its own observations and actions, as a saved agent plays it."""
+    env, named = _construct(task, extra)
+    own = wrappers.own_layer(env, named)
+    for wrapper in task.wrappers:
+        env = imported(wrapper.name)(env, **wrapper.kwargs)
+    wrappers.bypass_normalisers(env)
+    return Episodes(env, own, scoring)
+
+
+def _construct(task: Environment, extra: dict[str, Any]) -> tuple[gym.Env, object]:
+    """The environment without the task's wrappers, and the class or function that made it."""
     module, _, name = task.env.rpartition(":")
     registered(name)
+    kwargs = deepcopy(task.kwargs) | extra  # Copies must not share a list that they change.
     with warnings.catch_warnings(action="ignore"):
         defined = dir(importlib.import_module(module)) if is_import_path(task.env) else []
         if defined and hasattr(sys.modules[module], name):
-            env = imported(task.env)(**task.kwargs, **extra)
-        elif defined and not any(name in (key, key.rpartition("-v")[0]) for key in gym.registry):
+            named = imported(task.env)
+            return named(**kwargs), named
+        if defined and not any(name in (key, key.rpartition("-v")[0]) for key in gym.registry):
             hint = suggestion(name, [*defined, *gym.registry])
             raise SidelongError(f"{module} neither defines nor registers {name!r}.{hint}")
-        else:
-            env = gym.make(name, disable_env_checker=True, **task.kwargs, **extra)
-    for wrapper in task.wrappers:
-        env = imported(wrapper.name)(env, **wrapper.kwargs)
-    return env
+        env = gym.make(name, disable_env_checker=True, **kwargs)
+    entry_point = env.unwrapped.spec.entry_point if env.unwrapped.spec else None
+    return env, load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 
 
-def make(task: Environment, **extra: Any) -> gym.Env:
-    """The environment with one array for an observation, and with actions clipped to its bounds."""
-    return _adapted(make_raw(task, **extra))[0]
+def describe(task: Environment) -> Description:
+    """The task's spaces and time limit, after a check that it really resets and steps."""
+    try:
+        episodes = open_episodes(task)
+        with closing(episodes.env):
+            return _describe(episodes)
+    except Exception as error:  # A user's environment can fail in any way.
+        raise SidelongError(f"tasks: {task.label} does not work: {cause(error)}") from error
+
+
+def _describe(episodes: Episodes) -> Description:
+    env = episodes.env
+    wrappers.check_normalisers(env)
+    first = deepcopy(episodes.reset(seed=0))
+    limit = wrappers.step_limit(env)
+    samples = [first, episodes.step(wrappers.plain_action(env.action_space)).observation]
+    shape, adapter = describe_actions(env.action_space, *describe_observations(env, samples))
+    adapter.stack([adapter.arrays(sample) for sample in samples])
+    return Description(replace(shape, normalised=bool(wrappers.normalisers(env))), adapter, limit)
 
 
 def shape_of(task: Environment) -> Shape:
-    """The task's spaces, after a check that it really resets and steps."""
-    try:
-        env, shape = _adapted(make_raw(task))
-        observation, _ = env.reset(seed=0)
-        _, _, _, _, _ = env.step(env.action_space.sample())
-        env.close()
-        if np.shape(observation) != shape.inputs.shape:
-            raise ValueError(f"it declares {shape.inputs} but gives {list(np.shape(observation))}")
-    except Exception as error:  # A user's environment can fail in any way.
-        raise SidelongError(f"tasks: {task.label} does not work: {cause(error)}") from error
-    return shape
+    return describe(task).shape
 
 
-def _adapted(env: gym.Env) -> tuple[gym.Env, Shape]:
-    env, inputs = _adapt_observations(env)
-    space = env.action_space
-    if isinstance(space, spaces.Discrete):
-        start, count = int(space.start), int(space.n)
-        env = TransformAction(env, lambda action: int(action) + start, spaces.Discrete(count))
-        return env, Shape(inputs, "discrete", count)
-    if not isinstance(space, spaces.Box):
-        raise ValueError(f"actions must be Discrete or Box, not {space}")
-    low, high = space.low.ravel(), space.high.ravel()
-    bounds = tuple(
-        (float(a + b) / 2, float(b - a) / 2) if np.isfinite([a, b]).all() else (0.0, 1.0)
-        for a, b in zip(low, high, strict=True)
-    )
-    env = TransformAction(
-        env,
-        lambda action: np.clip(action, low, high).reshape(space.shape).astype(space.dtype),
-        spaces.Box(low, high, dtype=np.float32),
-    )
-    return env, Shape(inputs, "continuous", len(low), bounds)
+def own_actions(adapter: Adapter, choices: np.ndarray) -> list[Any]:
+    """An action for each environment: a Python integer, or an array of its own."""
+    actions = adapter.actions(choices)
+    return [actions[row, ...] for row in range(len(actions))] if adapter.box else actions.tolist()
 
 
-def _is_text(space: gym.Space) -> bool:
-    from minigrid.core.mission import MissionSpace
+class Adapted(gym.Wrapper):
+    """An environment in the agent's layout. Its `info` holds only `own_reward` and `own_ended`."""
 
-    return isinstance(space, spaces.Text | MissionSpace)
+    def __init__(self, episodes: Episodes, description: Description) -> None:
+        super().__init__(episodes.env)
+        self._episodes, self._adapter = episodes, description.adapter
+        inputs, box = self._adapter.inputs, self._adapter.box
+        low, high = (-np.inf, np.inf) if inputs.kind == "vector" else (0, 255)
+        self.observation_space = spaces.Box(low, high, inputs.shape, self._adapter.dtype)
+        if box:
+            with np.errstate(over="ignore"):
+                lowest, highest = (limit.astype(np.float32) for limit in box.limits)
+            self.action_space = spaces.Box(lowest, highest)
+        else:
+            self.action_space = spaces.Discrete(description.shape.size)
 
+    def _observe(self, observation: Any) -> np.ndarray:
+        return self._adapter.stack([self._adapter.arrays(observation)])[0]
 
-def _is_pixels(space: gym.Space) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        return self._observe(self._episodes.reset(seed, options)), {}
 
-
-def _adapt_observations(env: gym.Env) -> tuple[gym.Env, Inputs]:
-    """Text never reaches the agent: MiniGrid's mission would give the task away."""
-    from minigrid.minigrid_env import MiniGridEnv
-
-    space, core = env.observation_space, env.unwrapped
-    if isinstance(space, spaces.Dict):
-        usable = {key: part for key, part in space.items() if not _is_text(part)}
-        keys = ["image"] if isinstance(core, MiniGridEnv) and "image" in usable else sorted(usable)
-        if len(keys) > 1:
-            return _flatten_dict(env, {key: usable[key] for key in keys})
-        space = usable[keys[0]]
-        env = TransformObservation(env, lambda observation: observation[keys[0]], space)
-    if _is_pixels(space):
-        shape = tuple(map(int, space.shape or ()))
-        if isinstance(core, MiniGridEnv) and shape[0] <= max(core.width, core.agent_view_size):
-            return env, Inputs("grid", shape)
-        if len(shape) == 3 and shape[0] < min(shape[1:]):  # Channels or stacked frames come first.
-            shape = (*shape[1:], shape[0])
-            moved = spaces.Box(0, 255, shape, np.uint8)
-            env = TransformObservation(env, lambda image: np.moveaxis(image, 0, -1), moved)
-        return env, Inputs("image", shape)
-    size = spaces.flatdim(space)
-    env = TransformObservation(
-        env, lambda x: np.asarray(spaces.flatten(space, x), np.float32), _vectors(size)
-    )
-    return env, Inputs("vector", (size,))
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        choices = np.reshape(action, (1, -1) if self._adapter.box else 1)
+        step = self._episodes.step(own_actions(self._adapter, choices)[0])
+        info = {"own_reward": step.own_reward, "own_ended": step.own_ended}
+        return self._observe(step.observation), step.reward, step.terminated, step.truncated, info
 
 
-def _vectors(size: int) -> spaces.Box:
-    return spaces.Box(-np.inf, np.inf, (size,), np.float32)
-
-
-def _flatten_dict(env: gym.Env, members: dict[str, gym.Space]) -> tuple[gym.Env, Inputs]:
-    def flatten(observation: dict[str, Any]) -> np.ndarray:
-        pieces: list[Any] = [spaces.flatten(part, observation[key]) for key, part in members.items()]
-        return np.concatenate(pieces, dtype=np.float32)
-
-    parts = tuple(
-        Part(key, spaces.flatdim(part), 255.0 if _is_pixels(part) else 1.0) for key, part in members.items()
-    )
-    size = sum(part[1] for part in parts)
-    return TransformObservation(env, flatten, _vectors(size)), Inputs("vector", (size,), parts)
+def make(task: Environment, **extra: Any) -> gym.Env:
+    """One Gymnasium environment that gives the network's inputs and takes the policy's choices."""
+    description = describe(task)
+    return Adapted(open_episodes(task, **extra), description)

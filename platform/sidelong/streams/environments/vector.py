@@ -4,15 +4,16 @@ Both backends reset a copy on the step after its episode ends, and ignore that s
 """
 
 from collections.abc import Sequence
-from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
 
 from sidelong.config.environments import Environment
-from sidelong.streams.environments.making import make
+from sidelong.errors import SidelongError
+from sidelong.streams.environments.episodes import Episodes, Transition
+from sidelong.streams.environments.making import open_episodes, own_actions
+from sidelong.streams.environments.wrappers import stagger_fixed_seeds
 from sidelong.streams.tasks import Task
 
 FAITHFUL = frozenset(
@@ -28,7 +29,7 @@ FAITHFUL = frozenset(
     }.items()
     for name in (family + size for size in sizes)
 )
-"""Where EnvPool matches the minigrid package in layouts and in steps: see tests/rl/test_parity.py."""
+"""Where EnvPool matches the minigrid package in layouts and in steps: see tests/streams/test_parity.py."""
 
 
 class Step(NamedTuple):
@@ -62,6 +63,8 @@ def backend_for(task: Environment) -> str:
 
 
 class Pool:
+    """Copies in EnvPool's C++."""
+
     def __init__(self, task: Environment, seeds: list[int]) -> None:
         import envpool
 
@@ -87,51 +90,85 @@ class Pool:
 
 
 class Vector:
-    def __init__(self, task: Environment, seeds: list[int]) -> None:
-        self.envs, self.seeds = SyncVectorEnv([partial(make, task)] * len(seeds)), seeds
+    """Copies in Python, stepped in turn. Their `info` is never read, so it may hold anything."""
+
+    def __init__(self, task: Task, seeds: list[int], scoring: bool = False) -> None:
+        assert task.adapter, "the curriculum gives each environment its adapter"
+        self._name, self._adapter, self._seeds = task.name, task.adapter, seeds
+        self._copies = [open_episodes(task.source, scoring) for _ in seeds]
+        self._ended = [False] * len(seeds)
+        if scoring:
+            stagger_fixed_seeds([copy.env for copy in self._copies])
 
     def reset(self) -> np.ndarray:
-        return self.envs.reset(seed=list(self.seeds))[0]
+        self._ended = [False] * len(self._copies)
+        starts = (copy.reset(seed) for copy, seed in zip(self._copies, self._seeds, strict=True))
+        return self._adapter.stack([self._adapter.arrays(start) for start in starts])
 
     def step(self, actions: np.ndarray, copies: np.ndarray | None = None) -> Step:
-        results: Any
-        if copies is None:
-            results = self.envs.step(actions)[:4]
-        else:
-            steps = [self.envs.envs[i].step(a)[:4] for i, a in zip(copies, actions, strict=True)]
-            results = map(np.array, zip(*steps, strict=True))
-        observations, rewards, terminated, truncated = results
-        ended = terminated | truncated
-        return Step(observations, rewards, ended, truncated & ~terminated, rewards, ended)
+        indices = range(len(self._copies)) if copies is None else copies.tolist()
+        observations, results = [], []
+        for index, action in zip(indices, own_actions(self._adapter, actions), strict=True):
+            copy = self._copies[index]
+            step = _restart(copy) if self._ended[index] else copy.step(action)
+            self._ended[index] = step.terminated or step.truncated
+            observations.append(self._adapter.arrays(step.observation))
+            results.append(step[1:])
+        rewards, terminated, truncated, own_rewards, own_ended = map(np.array, zip(*results, strict=True))
+        if not np.isfinite(rewards).all():
+            raise SidelongError(
+                f"{self._name} paid a reward that is infinite or NaN, which nothing can learn."
+            )
+        ended, timeouts = terminated | truncated, truncated & ~terminated
+        return Step(self._adapter.stack(observations), rewards, ended, timeouts, own_rewards, own_ended)
 
     def close(self) -> None:
-        self.envs.close()
+        for copy in self._copies:
+            copy.env.close()
+
+
+def _restart(copy: Episodes) -> Transition:
+    return Transition(copy.reset(), 0.0, False, False, 0.0, False)
 
 
 class Several:
     """Different tasks side by side, for joint training."""
 
     def __init__(self, batches: list[VectorEnv], sizes: list[int]) -> None:
-        self.batches, self.cuts = batches, np.cumsum(sizes)[:-1]
+        self.batches = batches
+        self._owners = np.repeat(np.arange(len(sizes)), sizes)
+        self._firsts = np.cumsum(sizes) - sizes
 
     def reset(self) -> np.ndarray:
         return np.concatenate([batch.reset() for batch in self.batches])
 
     def step(self, actions: np.ndarray, copies: np.ndarray | None = None) -> Step:
-        parts = zip(self.batches, np.split(actions, self.cuts), strict=True)
-        steps = [batch.step(part) for batch, part in parts]
-        return Step(*map(np.concatenate, zip(*steps, strict=True)))
+        owners = self._owners if copies is None else self._owners[copies]
+        steps = []
+        for number, (batch, first) in enumerate(zip(self.batches, self._firsts, strict=True)):
+            rows = owners == number
+            if rows.any():
+                steps.append(batch.step(actions[rows], None if copies is None else copies[rows] - first))
+        as_asked = owners.argsort(kind="stable").argsort()
+        return Step(*(np.concatenate(column)[as_asked] for column in zip(*steps, strict=True)))
 
     def close(self) -> None:
         for batch in self.batches:
             batch.close()
 
 
-def open_environments(copies: Sequence[tuple[Task, int]], seeds: list[int]) -> VectorEnv:
-    """So many copies of each task, with one seed for each copy."""
+def open_environments(
+    copies: Sequence[tuple[Task, int]], seeds: list[int], scoring: bool = False
+) -> VectorEnv:
+    """So many copies of each task, with one seed for each copy.
+
+    Args:
+        scoring: Whether each copy is to play one of the environment's own episodes, to its end.
+    """
     remaining = iter(seeds)
-    batches: list[VectorEnv] = [
-        (Pool if task.backend == "envpool" else Vector)(task.source, [next(remaining) for _ in range(count)])
-        for task, count in copies
-    ]
+    batches: list[VectorEnv] = []
+    for task, count in copies:
+        own_seeds = [next(remaining) for _ in range(count)]
+        on_envpool = task.backend == "envpool"
+        batches.append(Pool(task.source, own_seeds) if on_envpool else Vector(task, own_seeds, scoring))
     return batches[0] if len(batches) == 1 else Several(batches, [count for _, count in copies])
