@@ -162,7 +162,11 @@ class Adapter:
 
     def arrays(self, observation: Any) -> list[np.ndarray]:
         """One observation's entries, for `stack`. They are copies: an environment may reuse its arrays."""
-        return [np.array(entry.find(observation)).reshape(entry.shape) for entry in self.entries]
+        arrays = []
+        for entry in self.entries:
+            array = np.array(entry.find(observation))
+            arrays.append(array if array.shape == entry.shape else array.reshape(entry.shape))
+        return arrays
 
     def stack(self, observations: Sequence[list[np.ndarray]]) -> np.ndarray:
         """What `arrays` gave for B observations, as [B, *inputs.shape]."""

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from sidelong.streams.environments.wrappers import step_limit
+from sidelong.streams.environments.wrappers import layers, step_limit
+
+_PLAIN_NUMBERS = frozenset({int, float, np.float64})
 
 
 class Transition(NamedTuple):
@@ -43,14 +45,16 @@ class Recorder:
     def step(self, action: Any) -> Any:
         earned, resets = self.earned, self.resets  # An environment may call its own `step` and `reset`.
         result = self._step(action)
-        self._latest, reward, terminated, truncated, _ = result
-        if isinstance(reward, np.ndarray) and reward.size > 1:
-            self.pays_numbers = False
-        else:
+        observation, reward, terminated, truncated, _ = result
+        if type(reward) in _PLAIN_NUMBERS:
+            self.earned = earned + reward
+        elif np.size(reward) == 1:
             self.earned = earned + _number(reward)
+        else:
+            self.pays_numbers = False
         self.ended, self.resets = bool(terminated or truncated), resets
-        if type(self._latest) is dict:  # Some of MiniGrid's wrappers replace its entries in place.
-            self._latest = dict(self._latest)
+        # Some of MiniGrid's wrappers replace the entries of this very dict.
+        self._latest = observation.copy() if type(observation) is dict else observation
         return result
 
     def reset(self, *arguments: Any, **options: Any) -> Any:
@@ -74,7 +78,7 @@ class Episodes:
     """
 
     def __init__(self, env: gym.Env, own: gym.Env, scoring: bool = False) -> None:
-        self.env, self._own, self._scoring = env, own, scoring
+        self.env, self._scoring = env, scoring
         self._recorder = Recorder(own)
         self._next_start: list[Any] = []
         """The next episode's first observation, if the environment has already been reset for it."""
@@ -85,22 +89,30 @@ class Episodes:
         if self._next_start and seed is None and not options:
             return self._next_start.pop()
         self._next_start.clear()
-        recorder, resets = self._recorder, self._recorder.resets
         arguments: dict[str, Any] = {"seed": seed} | ({"options": options} if options else {})
-        recorder.earned = 0.0
+        resets, self._recorder.earned = self._recorder.resets, 0.0
         observation, _ = self.env.reset(**arguments)
-        if recorder.resets == resets:  # A life wrapper does not know of a time limit above it.
-            self._own.reset(**arguments)
-            recorder.earned = 0.0
-            observation, _ = self.env.reset(**arguments)
+        if self._recorder.resets == resets:
+            observation = self._reset_beneath_life_wrapper(arguments)
         # A TimeLimit above a life wrapper would start again with each life.
         self._steps_left = step_limit(self.env) if self._scoring else None
         return observation
 
+    def _reset_beneath_life_wrapper(self, arguments: dict[str, Any]) -> Any:
+        """Start a new game where a life wrapper, unaware of a time limit, only went on with the old one."""
+        resets = self._recorder.resets
+        for layer in reversed(layers(self.env)[:-1]):
+            layer.reset(**arguments)
+            if self._recorder.resets > resets:
+                break
+        self._recorder.earned = 0.0
+        return self.env.reset(**arguments)[0]
+
     def step(self, action: Any) -> Transition:
         recorder = self._recorder
         observation, reward, terminated, truncated, _ = self.env.step(action)
-        reward, terminated, truncated = _number(reward), bool(terminated), bool(truncated)
+        reward = float(reward) if type(reward) in _PLAIN_NUMBERS else _number(reward)
+        terminated, truncated = bool(terminated), bool(truncated)
         if self._steps_left is not None:
             self._steps_left -= 1
             truncated = truncated or self._steps_left <= 0
@@ -125,8 +137,6 @@ class Episodes:
 
 
 def _number(reward: Any) -> float:
-    if isinstance(reward, float | int):
-        return float(reward)
     if np.size(reward) != 1:
         raise ValueError(f"a reward must be one number, not {reward}")
     return float(np.asarray(reward).item())

@@ -21,6 +21,7 @@ from sidelong.shapes import Shape
 from sidelong.streams.environments import wrappers
 from sidelong.streams.environments.actions import describe_actions
 from sidelong.streams.environments.episodes import Episodes
+from sidelong.streams.environments.minigrids import view_of
 from sidelong.streams.environments.observations import describe_observations
 
 
@@ -96,11 +97,13 @@ def describe(task: Environment) -> Description:
 
 def _describe(episodes: Episodes) -> Description:
     env = episodes.env
+    view = view_of(env)
     wrappers.check_normalisers(env)
     first = deepcopy(episodes.reset(seed=0))
     limit = wrappers.step_limit(env)
     samples = [first, episodes.step(wrappers.plain_action(env.action_space)).observation]
-    shape, adapter = describe_actions(env.action_space, *describe_observations(env, samples))
+    inputs, entries = describe_observations(env.observation_space, samples, view)
+    shape, adapter = describe_actions(env.action_space, inputs, entries)
     adapter.stack([adapter.arrays(sample) for sample in samples])
     return Description(replace(shape, normalised=bool(wrappers.normalisers(env))), adapter, limit)
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from sidelong.adapters import Entry
 from sidelong.errors import SidelongError
 from sidelong.shapes import CODES, Inputs, Part
-from sidelong.streams.environments.minigrids import STEEPEST, View, is_text, view_of, visible_entries
+from sidelong.streams.environments.minigrids import STEEPEST, View, is_text, visible_entries
 
 Path = tuple[str | int, ...]
 
@@ -25,13 +25,15 @@ class Reading:
     parts: tuple[Part, ...]
 
 
-def describe_observations(env: gym.Env, samples: Sequence[Any]) -> tuple[Inputs, tuple[Entry, ...]]:
+def describe_observations(
+    space: gym.Space, samples: Sequence[Any], view: View | None = None
+) -> tuple[Inputs, tuple[Entry, ...]]:
     """One picture is a grid or an image. Anything else is a vector, in which the entries lie end to end.
 
     Args:
         samples: Observations that the environment really gave.
+        view: For a MiniGrid environment, what its `image` holds.
     """
-    view, space = view_of(env), env.observation_space
     if isinstance(space, spaces.Dict):
         members = visible_entries(space, samples) if view else space.spaces
         arrays = [found for key in sorted(members) for found in _arrays(members[key], (key,))]

@@ -107,20 +107,21 @@ class Vector:
 
     def step(self, actions: np.ndarray, copies: np.ndarray | None = None) -> Step:
         indices = range(len(self._copies)) if copies is None else copies.tolist()
-        observations, results = [], []
+        observations, steps, ended = [], [], self._ended
         for index, action in zip(indices, own_actions(self._adapter, actions), strict=True):
             copy = self._copies[index]
-            step = _restart(copy) if self._ended[index] else copy.step(action)
-            self._ended[index] = step.terminated or step.truncated
+            step = _restart(copy) if ended[index] else copy.step(action)
+            ended[index] = step.terminated or step.truncated
             observations.append(self._adapter.arrays(step.observation))
-            results.append(step[1:])
-        rewards, terminated, truncated, own_rewards, own_ended = map(np.array, zip(*results, strict=True))
+            steps.append(step)
+        _, *columns = zip(*steps, strict=True)
+        rewards, terminated, truncated, own_rewards, own_ended = map(np.array, columns)
         if not np.isfinite(rewards).all():
             raise SidelongError(
                 f"{self._name} paid a reward that is infinite or NaN, which nothing can learn."
             )
-        ended, timeouts = terminated | truncated, truncated & ~terminated
-        return Step(self._adapter.stack(observations), rewards, ended, timeouts, own_rewards, own_ended)
+        inputs, timeouts = self._adapter.stack(observations), truncated & ~terminated
+        return Step(inputs, rewards, terminated | truncated, timeouts, own_rewards, own_ended)
 
     def close(self) -> None:
         for copy in self._copies:
