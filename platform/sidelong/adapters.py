@@ -69,7 +69,7 @@ class Entry:
         if self.uint8 and rows.dtype.kind not in _WHOLE:
             raise SidelongError(f"expected raw integers from 0 to 255, not {rows.dtype}.")
         least, most = float(rows.min()), float(rows.max())
-        if not (self.low <= least and most <= self.high):  # As is so where there is a NaN.
+        if not (self.low <= least and most <= self.high):  # A NaN fails both tests.
             rows = np.nan_to_num(rows.astype(np.float64).clip(self.low, self.high))
             least = max(least, self.low)
         if self.uint8 and (least < 0 or most > 255):
@@ -139,7 +139,7 @@ class Adapter:
         return cls(shape.inputs, box=ActionBox((shape.size,), "float32", low, high))
 
     @property
-    def dtype(self) -> type[np.generic]:
+    def dtype(self) -> type[np.float32] | type[np.uint8]:
         """Of the network's inputs."""
         return np.float32 if self.inputs.kind == "vector" else np.uint8
 

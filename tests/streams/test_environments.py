@@ -65,6 +65,7 @@ def test_wrappers_are_applied():
         (["MiniGrid-Unlok-v0"], "Did you mean 'MiniGrid-Unlock-v0'"),
         ([EMPTY, "CartPole-v1"], r"cannot share a base: inputs are grid \[7, 7, 3\] against vector \[4\]"),
         ([{"env": "Pendulum-v1", "kwargs": {"gravity": 2}}], "does not work: TypeError"),
+        (["gymnasium.wrappers.utils:RunningMeanStd"], "must be a subclass of gymnasium.Env"),
         (["nowhere:Thing"], "No module named 'nowhere'"),
         ([{"env": EMPTY, "name": "a"}, {"env": "MiniGrid-Unlock-v0", "name": "a"}], "two different tasks"),
     ],

@@ -92,6 +92,10 @@ READINGS = {
         task(EMPTY, wrapper("DictObservationSpaceWrapper", max_words_in_mission=6)),
         vector(COMPASS, VIEW, Part("mission", 6 * 52, kind="mission")),
     ),
+    "flattened words": (
+        task(EMPTY, wrapper("DictObservationSpaceWrapper", max_words_in_mission=6), "FlattenObservation"),
+        vector(COMPASS, VIEW, Part("mission", 6 * 52, kind="mission")),
+    ),
     "letters": (task(EMPTY, "FlatObsWrapper"), vector(VIEW, Part("mission", 28 * 96, kind="mission"))),
     "stacked": (
         task(EMPTY, "ImgObsWrapper", wrapper("FrameStackObservation", stack_size=2)),

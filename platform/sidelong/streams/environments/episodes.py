@@ -48,7 +48,7 @@ class Recorder:
         observation, reward, terminated, truncated, _ = result
         if type(reward) in _PLAIN_NUMBERS:
             self.earned = earned + reward
-        elif np.size(reward) == 1:
+        elif np.asarray(reward).size == 1:
             self.earned = earned + _number(reward)
         else:
             self.pays_numbers = False
@@ -137,6 +137,6 @@ class Episodes:
 
 
 def _number(reward: Any) -> float:
-    if np.size(reward) != 1:
+    if np.asarray(reward).size != 1:
         raise ValueError(f"a reward must be one number, not {reward}")
     return float(np.asarray(reward).item())

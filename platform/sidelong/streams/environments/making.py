@@ -57,13 +57,22 @@ def with_exact_id(task: Environment) -> Environment:
     )
 
 
-def open_episodes(task: Environment, scoring: bool = False, **extra: Any) -> Episodes:
-    """The environment with its own observations and actions, as a saved agent plays it."""
+def open_episodes(task: Environment, scoring: bool = False, bypass: bool = True, **extra: Any) -> Episodes:
+    """The environment with its own observations and actions, as a saved agent plays it.
+
+    Args:
+        scoring: Whether each of its own episodes is played to the end.
+        bypass: Whether the agent does the work of any NormalizeObservation wrapper.
+        extra: Further keyword arguments of the environment.
+    """
     env, named = _construct(task, extra)
+    if not isinstance(env, gym.Env):
+        raise SidelongError(f"it is a {type(env).__name__}, and must be a subclass of gymnasium.Env.")
     own = wrappers.own_layer(env, named)
     for wrapper in task.wrappers:
         env = imported(wrapper.name)(env, **wrapper.kwargs)
-    wrappers.bypass_normalisers(env)
+    if bypass:
+        wrappers.bypass_normalisers(env)
     return Episodes(env, own, scoring)
 
 

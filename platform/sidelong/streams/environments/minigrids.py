@@ -1,12 +1,13 @@
 """What a MiniGrid environment's observations hold, told by the wrappers that made them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import FlattenObservation
 
 from sidelong.errors import SidelongError
 from sidelong.shapes import FULL_VIEW_CODES
@@ -27,6 +28,8 @@ class View:
     """Whether an empty cell holds −1, which is read as 0."""
     mission_length: int = 0
     """How many numbers FlatObsWrapper puts after the flattened view."""
+    flattened: spaces.Dict | None = None
+    """The Dict, with an encoded mission in it, that FlattenObservation turned into one array."""
 
     def holds_codes(self, pictures: np.ndarray) -> bool:
         """Whether pictures [..., C] are still codes, as a user's wrapper or subclass may have drawn them."""
@@ -69,7 +72,11 @@ def view_of(env: gym.Env) -> View | None:
                 )
             view = View(space, (2,) * space.shape[-1])
         elif view and isinstance(layer, wrappers.FlatObsWrapper):
-            view = View(view.space, view.codes, view.symbolic, layer.numCharCodes * layer.maxStrLen)
+            view = replace(view, mission_length=layer.numCharCodes * layer.maxStrLen)
+        elif view and isinstance(layer, FlattenObservation):
+            beneath = layer.env.observation_space
+            if isinstance(beneath, spaces.Dict) and "mission" in beneath.spaces:
+                view = replace(view, flattened=beneath)
         elif view is None and space is not None:
             view = View(space, partial if space.shape == usual_shape else full)
     return view

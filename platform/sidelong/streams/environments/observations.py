@@ -77,8 +77,12 @@ def _arrays(space: gym.Space, path: Path) -> Iterator[tuple[Path, Any]]:
         )
 
 
+def _key(path: Path) -> str:
+    return "/".join(map(str, path)) or "observation"
+
+
 def _read(path: Path, space: Any, samples: Sequence[Any], view: View | None, alone: bool) -> Reading:
-    key = "/".join(map(str, path)) or "observation"
+    key = _key(path)
     entry = Entry(path, tuple(map(int, space.shape)))
     sample, size = np.asarray(entry.find(samples[0])), math.prod(entry.shape)
     is_pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= len(entry.shape) <= 4
@@ -86,10 +90,7 @@ def _read(path: Path, space: Any, samples: Sequence[Any], view: View | None, alo
         raise SidelongError(f"it declares {key} of shape {list(entry.shape)} but gives {list(sample.shape)}.")
 
     if view and isinstance(space, spaces.Box) and (alone or "image" in path or space == view.space):
-        shaped = sample.reshape(entry.shape)
-        reading = (
-            _read_flat(entry, shaped, view) if view.mission_length else _read_grid(entry, key, shaped, view)
-        )
+        reading = _read_view(entry, sample.reshape(entry.shape), view)
         if reading:
             return reading
     if is_pixels:
@@ -106,6 +107,14 @@ def _read(path: Path, space: Any, samples: Sequence[Any], view: View | None, alo
     return Reading(entry, (Part(key, size, kind="mission" if view and "mission" in path else "vector"),))
 
 
+def _read_view(entry: Entry, sample: np.ndarray, view: View) -> Reading | None:
+    if view.mission_length:
+        return _read_flat(entry, sample, view)
+    if view.flattened:
+        return _read_flattened_dict(entry, sample, view)
+    return _read_grid(entry, sample, view)
+
+
 def _read_flat(entry: Entry, sample: np.ndarray, view: View) -> Reading | None:
     """What FlatObsWrapper gives, or a stack of that: the view and then the mission."""
     shape, size = view.space.shape, math.prod(view.space.shape)
@@ -120,7 +129,19 @@ def _read_flat(entry: Entry, sample: np.ndarray, view: View) -> Reading | None:
     return Reading(replace(entry, low=0) if view.symbolic else entry, (picture, mission) * len(frames))
 
 
-def _read_grid(entry: Entry, key: str, sample: np.ndarray, view: View) -> Reading | None:
+def _read_flattened_dict(entry: Entry, sample: np.ndarray, view: View) -> Reading | None:
+    """What FlattenObservation gives, whose parts must be known to keep the mission from identifiers."""
+    assert view.flattened
+    if sample.shape != (spaces.flatdim(view.flattened),):
+        return None
+    whole = spaces.unflatten(view.flattened, sample)
+    # A symbolic view's −1 is no code, and stays in the flat array, so that view is read as numbers.
+    within = replace(view, flattened=None, codes=() if view.symbolic else view.codes)
+    readings = [_read(*found, [whole], within, alone=False) for found in _arrays(view.flattened, ())]
+    return Reading(entry, tuple(part for reading in readings for part in reading.parts))
+
+
+def _read_grid(entry: Entry, sample: np.ndarray, view: View) -> Reading | None:
     """A grid of codes, or a stack of them. None for any other array."""
     if sample.ndim < 3:
         return None
@@ -132,7 +153,7 @@ def _read_grid(entry: Entry, key: str, sample: np.ndarray, view: View) -> Readin
         return None
     entry = replace(entry, uint8=True, low=0 if view.symbolic else entry.low)
     one_below_another = (math.prod(sample.shape[:-2]), *sample.shape[-2:])
-    return Reading(entry, (Part(key, sample.size, kind="grid", shape=one_below_another),))
+    return Reading(entry, (Part(_key(entry.path), sample.size, kind="grid", shape=one_below_another),))
 
 
 def _channels_come_first(shape: tuple[int, ...]) -> bool:

@@ -1,5 +1,6 @@
 """What the wrappers around an environment mean for its observations, its rewards and its time limit."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -29,12 +30,12 @@ def own_layer(env: gym.Env, named: object) -> gym.Env:
     from minigrid.wrappers import ActionBonus, NoDeath, PositionBonus
 
     aids = (gym.RewardWrapper, NormalizeReward, AtariPreprocessing, ActionBonus, PositionBonus, NoDeath)
-    for layer in layers(env)[1:]:
+    for beneath, layer in itertools.pairwise(layers(env)):
         # Stable-Baselines3, CleanRL and RLlib each have a wrapper of this name.
         is_aid = isinstance(layer, aids) or type(layer).__name__ == "EpisodicLifeEnv"
         is_the_task = type(layer) is named and not isinstance(layer, NormalizeReward)
         if is_aid and not is_the_task:
-            return layer.env
+            return beneath
     return env
 
 
