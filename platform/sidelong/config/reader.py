@@ -17,121 +17,167 @@ MAX_VALUES = 20_000
 """Counted with every alias expanded."""
 
 _TAG = "tag:yaml.org,2002:"
+_SURPRISING_TAGS = (f"{_TAG}int", f"{_TAG}float", f"{_TAG}timestamp")
 _NUMERAL = re.compile(r"[-+]?(0|[1-9](_?\d)*|\d*\.\d*)([eE][-+]?\d{1,3})?$")
+_POINT_MAY_GROUP_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_LEADING_ZERO = re.compile(r"0\d")
+_NO_BREAK_SPACE = "\u00a0"
 
 
 class _Loader(yaml.SafeLoader):
     """Reads 1e-3 as a number, and leaves 010, 1:30 and dates as text, not octal, base 60 and dates."""
 
     yaml_implicit_resolvers = {
-        first: [pair for pair in pairs if pair[0].removeprefix(_TAG) not in ("int", "float", "timestamp")]
-        for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
+        first_letter: [(tag, pattern) for tag, pattern in resolvers if tag not in _SURPRISING_TAGS]
+        for first_letter, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
     def __init__(self, stream: Any) -> None:
         super().__init__(stream)
-        self._depth, self._values = 0, 0
-        self._sizes: dict[int, int] = {}
+        self._depth = 0
+        self._values = 0
+        self._values_in: dict[Node, int] = {}
+        """How many values each finished node holds, which is what an alias of it repeats."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        mark, alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
-        self._depth, before = self._depth + 1, self._values
+        mark = self.peek_event().start_mark
+        is_alias = self.check_event(yaml.AliasEvent)
+        values_before = self._values
+
+        self._depth += 1
         if self._depth > MAX_DEPTH:
             raise _problem(mark, f"nested more than {MAX_DEPTH} levels deep")
         node: Any = super().compose_node(parent, index)
         self._depth -= 1
-        if alias and id(node) not in self._sizes:
+
+        if is_alias and node not in self._values_in:
             raise _problem(mark, "an alias refers to itself")
-        self._values += self._sizes[id(node)] if alias else 1
-        self._sizes[id(node)] = self._values - before
+        self._values += self._values_in[node] if is_alias else 1
+        self._values_in[node] = self._values - values_before
         if self._values > MAX_VALUES:
             raise _problem(mark, f"more than {MAX_VALUES:,} values, counting what aliases repeat")
-        if isinstance(node, MappingNode) and not alias:
-            _mend_mapping(node)
-        elif isinstance(node, SequenceNode) and node.flow_style and not alias:
-            _mend_sequence(node)
+
+        if is_alias:
+            return node
+        if isinstance(node, MappingNode):
+            _rejoin_numbers_in_mapping(node)
+            _refuse_duplicate_keys(node)
+        elif isinstance(node, SequenceNode) and node.flow_style:
+            _rejoin_numbers_in_list(node)
         return node
 
 
-def _numeral(_: _Loader, node: ScalarNode) -> Any:
+def _construct_numeral(_: _Loader, node: ScalarNode) -> Any:
     value = number(node.value)
-    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", node.value):
+    if _POINT_MAY_GROUP_THOUSANDS.fullmatch(node.value):
         return Dotted(value)
-    return float(value) if "." in node.value and not isinstance(value, str) else value
+    typed_as_float = "." in node.value and not isinstance(value, str)
+    return float(value) if typed_as_float else value
 
 
 _Loader.add_implicit_resolver("!numeral", _NUMERAL, list("+-.0123456789"))
-_Loader.add_constructor("!numeral", _numeral)
+_Loader.add_constructor("!numeral", _construct_numeral)
 
 
 def _problem(mark: Any, text: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=text, problem_mark=mark)
 
 
-def _cut_by_comma(left: Node, right: Node) -> bool:
-    """Whether these are the two sides of a comma between digits, as in {steps: 500,000}."""
-    plain = all(isinstance(node, ScalarNode) and not node.style for node in (left, right))
-    touching = left.end_mark.index + 1 == right.start_mark.index
-    return plain and touching and left.value.replace(",", "").isdecimal() and right.value.isdecimal()
+def _characters_between(left: Node, right: Node) -> int:
+    return right.start_mark.index - left.end_mark.index
+
+
+def _comma_between_digits(left: Node, right: Node) -> bool:
+    """Whether only a comma parts these, so that they may be the halves of a number such as 500,000."""
+    unquoted = all(isinstance(node, ScalarNode) and not node.style for node in (left, right))
+    if not unquoted or _characters_between(left, right) != 1:
+        return False
+    return left.value.replace(",", "").isdecimal() and right.value.isdecimal()
 
 
 def _joined(left: Node, right: Node) -> ScalarNode:
     return ScalarNode(f"{_TAG}str", f"{left.value},{right.value}", left.start_mark, right.end_mark)
 
 
-def _mend_mapping(node: MappingNode) -> None:
-    pairs: list[tuple[Node, Node]] = []
-    keys: set[str] = set()
-    for key, value in node.value:
-        if pairs and value.value == "" and _cut_by_comma(pairs[-1][1], key):
-            pairs[-1] = (pairs[-1][0], _joined(pairs[-1][1], key))
-            continue
-        if str(key.value) in keys:
+def _rejoin_numbers_in_mapping(mapping: MappingNode) -> None:
+    """YAML reads {steps: 500,000} as `steps: 500` and a key `000` with no value."""
+    entries: list[tuple[Node, Node]] = []
+    for key, value in mapping.value:
+        if entries and value.value == "":
+            previous_key, previous_value = entries[-1]
+            if _comma_between_digits(previous_value, key):
+                entries[-1] = (previous_key, _joined(previous_value, key))
+                continue
+        entries.append((key, value))
+    mapping.value = entries
+
+
+def _refuse_duplicate_keys(mapping: MappingNode) -> None:
+    seen: set[str] = set()
+    for key, _ in mapping.value:
+        if str(key.value) in seen:
             raise _problem(key.start_mark, f"duplicate key {key.value!r}")
-        keys.add(str(key.value))
-        pairs.append((key, value))
-    node.value = pairs
+        seen.add(str(key.value))
 
 
-def _mend_sequence(node: SequenceNode) -> None:
+def _rejoin_numbers_in_list(sequence: SequenceNode) -> None:
     """[1,2,3] is a list. [50,000, 100,000] is two numbers. Anything between the two is refused."""
-    cuts = [_cut_by_comma(*pair) for pair in itertools.pairwise(node.value)]
-    zeros = any(cut and re.match(r"0\d", item.value) for cut, item in zip(cuts, node.value[1:], strict=False))
-    if not any(cuts) or (all(cuts) and not zeros) or not (zeros or _spaced(node)):
+    neighbours = list(itertools.pairwise(sequence.value))
+    after_tight_comma = [right for left, right in neighbours if _comma_between_digits(left, right)]
+    if not after_tight_comma:
         return
-    items = node.value[:1]
-    for cut, item in zip(cuts, node.value[1:], strict=True):
-        items.append(_joined(items.pop(), item) if cut else item)
-    unclear = [item.value for item in items if "," in item.value and isinstance(number(item.value), str)]
-    if unclear or not zeros:
-        raise _problem(
-            node.start_mark,
-            "the commas in this list are ambiguous: put a space after each that separates items, "
-            "and write numbers as 0.5 or 1500",
-        )
-    node.value = items
+    ambiguous = _problem(
+        sequence.start_mark,
+        "the commas in this list are ambiguous: put a space after each that separates items, "
+        "and write numbers as 0.5 or 1500",
+    )
+
+    # No one starts an item with a zero, as in 000, so such a comma lies inside a number.
+    commas_group_digits = any(_LEADING_ZERO.match(item.value) for item in after_tight_comma)
+    if not commas_group_digits:
+        other_commas_have_spaces = any(_characters_between(left, right) > 1 for left, right in neighbours)
+        if other_commas_have_spaces:
+            raise ambiguous
+        return
+
+    items = sequence.value[:1]
+    for left, right in neighbours:
+        if _comma_between_digits(left, right):
+            items[-1] = _joined(items[-1], right)
+        else:
+            items.append(right)
+    if any("," in item.value and isinstance(number(item.value), str) for item in items):
+        raise ambiguous
+    sequence.value = items
 
 
-def _spaced(node: SequenceNode) -> bool:
-    return any(a.end_mark.index + 1 < b.start_mark.index for a, b in itertools.pairwise(node.value))
+def _hints(text: str | bytes, problem: str) -> str:
+    """Sentences about the invisible characters that may have caused a problem."""
+    hints = ""
+    if "'\\t'" in problem:
+        hints += " Indent with spaces, not tabs."
+    has_no_break_space = (
+        _NO_BREAK_SPACE in text if isinstance(text, str) else _NO_BREAK_SPACE.encode() in text
+    )
+    if has_no_break_space:
+        hints += " The file has no-break spaces, as pasted text often does; use ordinary ones."
+    return hints
 
 
 def parse(text: str | bytes, origin: str) -> Any:
+    """The value that the text spells. `origin` starts any message."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        if ("\u00a0" if isinstance(text, str) else "\u00a0".encode()) in text:  # type: ignore[operator]
-            hint += " The file has no-break spaces, as pasted text often does; use ordinary ones."
-        raise SidelongError(f"{origin}{line}: {error.problem}.{hint}") from error
+        raise SidelongError(f"{origin}{line}: {error.problem}.{_hints(text, str(error.problem))}") from error
     except (yaml.YAMLError, ValueError) as error:
-        raise SidelongError(
-            f"{origin}: {str(error).splitlines()[0]}. Save the file as UTF-8 text."
-        ) from error
+        reason = str(error).splitlines()[0]
+        raise SidelongError(f"{origin}: {reason}. Save the file as UTF-8 text.") from error
 
 
 def read(path: Path) -> dict[str, Any]:
+    """An experiment file's keys and values."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
