@@ -1,7 +1,8 @@
 """Labelled images in memory, and the built-in sources of them."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,14 @@ class Dataset:
     train_labels: np.ndarray
     test_images: np.ndarray
     test_labels: np.ndarray
+    validation_images: np.ndarray
+    """Empty unless the data set came with a validation part beside its test part."""
+    validation_labels: np.ndarray
     classes: tuple[str, ...]
+    saved_labels: tuple[str, ...]
+    """Each class's label in the source. It differs from its name where a list of classes names numbers."""
+    remarks: tuple[str, ...] = ()
+    """What was done to the source, or left out of it, for the line that a run prints."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -28,10 +36,22 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256(repr((self.shape, self.classes)).encode())
-        for array in (self.train_images, self.train_labels, self.test_images, self.test_labels):
-            digest.update(np.ascontiguousarray(array).data)
+        images = (self.train_images, self.test_images, self.validation_images)
+        labels = (self.train_labels, self.test_labels, self.validation_labels)
+        digest = hashlib.sha256(repr(([part.shape for part in images], self.classes)).encode())
+        for array in (*images, *labels):
+            digest.update(np.ascontiguousarray(array).ravel().data)
         return digest.hexdigest()
+
+    def with_images(self, change: Callable[[np.ndarray], np.ndarray], remark: str) -> "Dataset":
+        """The data set with each part's images [N, ...] changed."""
+        return replace(
+            self,
+            train_images=change(self.train_images),
+            test_images=change(self.test_images),
+            validation_images=change(self.validation_images),
+            remarks=(*self.remarks, remark),
+        )
 
 
 def held_out(labels: np.ndarray, parts: int) -> np.ndarray:
