@@ -128,6 +128,13 @@ def test_added_entries_reach_the_agent():
         assert make(Environment.model_validate(READINGS[name][0])).reset(seed=0)[0][0] == 0.25
 
 
+def test_each_of_several_stacked_missions_is_known_as_one():
+    stacked = task(EMPTY, "FlatObsWrapper", wrapper("FrameStackObservation", stack_size=2))
+    parts = shape_of(Environment.model_validate(stacked)).inputs.parts
+    assert [part.kind for part in parts] == ["grid", "mission", "grid", "mission"]
+    assert len({part.key for part in parts}) == 4
+
+
 def test_a_view_is_the_same_grid_on_maps_of_any_size():
     wide = wrapper("ViewSizeWrapper", agent_view_size=9)
     learned = curriculum(Settings.model_validate({"tasks": [task(EMPTY, wide), task(LARGE, wide)]}))

@@ -123,10 +123,17 @@ def _read_flat(entry: Entry, sample: np.ndarray, view: View) -> Reading | None:
     frames = sample.reshape(-1, sample.shape[-1])
     if view.holds_codes(frames[:, :size].reshape(-1, *shape)):
         picture = Part("image", size, kind="grid", shape=shape)
+    elif sample.dtype == np.uint8:
+        picture = Part("image", size, 255.0, "image", shape)
     else:
-        picture = Part("image", size, 255.0 if sample.dtype == np.uint8 else 1.0, "image", shape)
+        picture = Part("image", size)
     mission = Part("mission", view.mission_length, kind="mission")
-    return Reading(replace(entry, low=0) if view.symbolic else entry, (picture, mission) * len(frames))
+    parts: tuple[Part, ...] = (picture, mission)
+    if len(frames) > 1:
+        parts = tuple(
+            part._replace(key=f"{frame}/{part.key}") for frame in range(len(frames)) for part in parts
+        )
+    return Reading(replace(entry, low=0) if view.symbolic else entry, parts)
 
 
 def _read_flattened_dict(entry: Entry, sample: np.ndarray, view: View) -> Reading | None:
