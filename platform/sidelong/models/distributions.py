@@ -58,17 +58,52 @@ class Categorical:
         return self.pick(parameters + 2 * self.mask, noise)
 
 
+class ActionValues(Categorical):
+    """DQN's greedy policy. The outputs are a state's value and each action's advantage (Wang et al. 2016).
+
+    The parameters are logits so sharp that sampling them takes the best action. Such a policy has
+    next to no gradient, so `log_prob` and `divergence` read the advantages themselves as logits. With
+    a sharp target, `divergence` is then the loss of policy distillation (Rusu et al. 2016).
+    """
+
+    TEMPERATURE = 1e-4
+
+    def parameters(self, outputs: Tensor) -> Tensor:
+        best = super().parameters(outputs).amax(1, keepdim=True)
+        shortfall = (outputs[:, 1:] - best).clamp(max=0)
+        return shortfall / self.TEMPERATURE + self.mask
+
+    def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor:
+        return super().parameters(outputs).log_softmax(1).gather(1, choices[:, None])[:, 0]
+
+    def q_values(self, outputs: Tensor) -> Tensor:
+        """Q = V + A − mean A, as [B, N]. Actions that are ruled out have −∞."""
+        value, advantages, allowed = outputs[:, :1], outputs[:, 1:], self.mask == 0
+        centred = advantages - advantages[:, allowed].mean(1, keepdim=True)
+        return (value + centred).masked_fill(~allowed, -torch.inf)
+
+
 class Gaussian:
     """Continuous actions. Parameters are means, then log standard deviations, in the action's units."""
+
+    LOG_STD_OFFSET = -0.5
+    """The log standard deviation that an output of 0 stands for, in half-ranges."""
+    LOG_STD_RANGE = (-5, 1)
 
     def __init__(self, shape: Shape, device: torch.device | str = "cpu") -> None:
         self.size = shape.size
         self.centre, self.half = torch.tensor(shape.bounds, device=device).T.contiguous().unbind()
 
-    def parameters(self, outputs: Tensor) -> Tensor:
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and log standard deviations [B, N] that the network gives, before any scaling."""
         mean, log_std = outputs[:, 1:].split(self.size, 1)
-        log_std = (log_std - 0.5).clamp(-5, 1)
+        return mean, (log_std + self.LOG_STD_OFFSET).clamp(*self.LOG_STD_RANGE)
+
+    def _in_action_units(self, mean: Tensor, log_std: Tensor) -> Tensor:
         return torch.cat([self.centre + self.half * mean, log_std + self.half.log()], 1)
+
+    def parameters(self, outputs: Tensor) -> Tensor:
+        return self._in_action_units(*self.moments(outputs))
 
     def log_prob(self, outputs: Tensor, choices: Tensor) -> Tensor:
         mean, log_std = self.parameters(outputs).split(self.size, 1)
@@ -99,8 +134,36 @@ class Gaussian:
         return self.pick(parameters, noise)
 
 
+def squash(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
+    """The Gaussian that stands in for tanh N(μ, σ²): it has the same median, and is as wide from −σ to σ."""
+    std = log_std.exp()
+    half_width = ((mean + std).tanh() - (mean - std).tanh()) / 2
+    return mean.tanh(), half_width.clamp(min=math.exp(Gaussian.LOG_STD_RANGE[0])).log()
+
+
+def unsquash(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
+    """The inverse of `squash`, to first order in σ. A mean beyond ±1 counts as just inside."""
+    mean = mean.clamp(-0.999, 0.999)
+    return mean.atanh(), log_std - (1 - mean.square()).log()
+
+
+class Squashed(Gaussian):
+    """SAC's policy, whose `moments` are those of a Gaussian under a tanh.
+
+    Outside training it acts by the nearest plain Gaussian, so that its parameters mean what those of
+    every other continuous policy do.
+    """
+
+    def parameters(self, outputs: Tensor) -> Tensor:
+        return self._in_action_units(*squash(*self.moments(outputs)))
+
+
 Distribution = Categorical | Gaussian
 
 
 def distribution(shape: Shape, allowed: Iterable[int], device: torch.device | str = "cpu") -> Distribution:
-    return Gaussian(shape, device) if shape.kind == "continuous" else Categorical(shape, allowed, device)
+    if shape.kind == "continuous":
+        return Squashed(shape, device) if shape.policy == "squashed" else Gaussian(shape, device)
+    if shape.policy == "q-values":
+        return ActionValues(shape, allowed, device)
+    return Categorical(shape, allowed, device)
