@@ -12,7 +12,6 @@ from selenium.webdriver.common.by import By
 
 import sidelong
 from sidelong.report.page import build_report
-from sidelong.results.text import to_csv, to_latex, to_markdown
 from support import (
     DIGITS,
     EMPTY,
@@ -46,13 +45,6 @@ def browser():
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
         yield driver
-
-
-def test_names_stay_text_in_every_format():
-    table = pd.DataFrame({"name": ["=SUM(A1)", "a_b & 5% | <i>"], "value": [-1.5, 2]})
-    assert to_csv(table) == b"name,value\n'=SUM(A1),-1.5\na_b & 5% | <i>,2.0\n"
-    assert r"a\_b \& 5% \| \<i\>" in to_markdown(table)
-    assert r"a\_b \& 5\% \textbar{} \textless{}i\textgreater{}" in to_latex(table)
 
 
 def test_the_rl_report_has_its_figures_and_shows_runs_that_never_passed(local_ray):

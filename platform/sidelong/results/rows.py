@@ -1,73 +1,88 @@
-"""From the records of committed stages to the rows of the tables."""
+"""From a stored trial to its rows in each table."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from sidelong.results import metrics
-from sidelong.store.records import Entry
+from sidelong.results.trials import Record, StoredTrial, is_rl, measure_by_task
 
 COLUMNS = {
-    "scores": "stage task routing score",
-    "stages": "stage task steps seconds steps_to_threshold bytes",
-    "curves": "stage task steps name value",
-    "timeline": "stage steps task routing score",
-    "measures": "stage task measure detail value",
-    "metrics": "routing metric value note",
-    "failures": "cause",
+    "scores": ["stage", "task", "routing", "score"],
+    "stages": ["stage", "task", "steps", "seconds", "steps_to_threshold", "bytes", "episodes", "experts"],
+    "curves": ["stage", "task", "steps", "name", "value"],
+    "timeline": ["stage", "steps", "task", "routing", "score"],
+    "measures": ["stage", "task", "measure", "detail", "value"],
+    "metrics": ["routing", "metric", "value", "note"],
+    "validation": ["task", "routing", "score"],
+    "failures": ["cause"],
 }
+"""Each table's columns after `variant` and `seed`."""
 
-Record = dict[str, Any]
+Rows = Iterator[tuple[str, tuple[Any, ...]]]
+"""Each with the name of its table."""
 
 
-def stage_rows(record: Record) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    stage = record["stage"]
-    yield "stages", tuple(record[name] for name in COLUMNS["stages"].split())
-    for name in ("scores", "measures"):
-        yield from ((name, (stage, *row)) for row in record[name])
-    for steps, readings in record["curve"]:
-        yield from (("curves", (stage, record["task"], steps, *reading)) for reading in readings.items())
+class MetricRow(NamedTuple):
+    routing: str
+    metric: str
+    value: float
+    note: str
+    """Why the value is NaN, if it is."""
+
+
+def trial_rows(trial: StoredTrial, baseline: metrics.Baseline, failure: str) -> Rows:
+    for record in trial.records:
+        yield from _stage_rows(record, trial.threshold(record))
+    if not trial.finished:
+        yield "failures", (failure,)
+        return
+    for row in trial_metrics(trial, baseline):
+        yield "metrics", row
+    for score in trial.validation_scores:
+        yield "validation", score
+
+
+def _stage_rows(record: Record, threshold: float | None) -> Rows:
+    stage, task = record["stage"], record["task"]
+    # Format 1 has neither `episodes` nor `experts`.
+    yield "stages", tuple(record.get(column) for column in COLUMNS["stages"])
+    for score in record["scores"]:
+        yield "scores", (stage, *score)
+    for measure in record["measures"]:
+        yield "measures", (stage, *measure)
+    if threshold is not None:
+        yield "measures", (stage, task, "threshold", "", threshold)
+    for steps, readings in sorted(record["curve"], key=lambda point: point[0]):
+        for name, value in readings.items():
+            yield "curves", (stage, task, steps, name, value)
     for steps, scores in record["timeline"]:
-        yield from (("timeline", (stage, steps, *score)) for score in scores)
+        for score in scores:
+            yield "timeline", (stage, steps, *score)
 
 
-def _areas(records: list[Record]) -> dict[int, float]:
-    """Until every copy of the environment has ended an episode, its return counts as zero."""
-    return {
-        record["stage"]: metrics.area(
-            [(steps, readings.get("return", 0)) for steps, readings in record["curve"]]
-        )
-        for record in records
-    }
-
-
-def scratch_areas(trials: list[tuple[Entry, list[Record]]], variants: dict[str, Any]) -> dict[str, float]:
-    found = defaultdict(list)
-    for entry, records in trials:
-        variant = variants[entry.variant]
-        if variant["settings"]["method"] == "scratch" and variant["backends"]:
-            tasks = {record["stage"]: record["task"] for record in records}
-            for stage, value in _areas(records).items():
-                found[tasks[stage]].append(value)
-    return {task: fmean(values) for task, values in found.items()}
-
-
-def trial_metrics(
-    records: list[Record], variant: dict[str, Any], scratch: dict[str, float]
-) -> Iterator[tuple[str, str, float, str]]:
-    """The routing, name, value and, where there is no value, the reason."""
-    learned = {record["stage"]: record["task"] for record in records}
-    areas = _areas(records) if variant["backends"] else {}
-    untrained = {task: value for task, name, _, value in records[0]["measures"] if name == "untrained"}
-    for routing in dict.fromkeys(routing for _, routing, _ in records[-1]["scores"]):
-        scores = {
-            (r["stage"], task): score for r in records for task, kind, score in r["scores"] if kind == routing
-        }
-        history = metrics.History(scores, learned, untrained, areas, scratch)
-        for name, metric in metrics.METRICS.items():
+def trial_metrics(trial: StoredTrial, baseline: metrics.Baseline) -> Iterator[MetricRow]:
+    """Every metric of a finished trial, under every routing."""
+    for routing in trial.routings:
+        history = _history(trial, routing, baseline)
+        for metric in metrics.RL_METRICS if is_rl(trial.variant) else metrics.IMAGE_METRICS:
             try:
-                yield routing, name, metric(history), ""
+                yield MetricRow(routing, metric.__name__, metric(history), "")
             except metrics.Undefined as reason:
-                yield routing, name, math.nan, str(reason)
+                yield MetricRow(routing, metric.__name__, math.nan, str(reason))
+
+
+def _history(trial: StoredTrial, routing: str, baseline: metrics.Baseline) -> metrics.History:
+    return metrics.History(
+        scores={
+            (record["stage"], task): score
+            for record in trial.records
+            for task, scored_routing, score in record["scores"]
+            if scored_routing == routing
+        },
+        learned={record["stage"]: record["task"] for record in trial.records},
+        untrained=measure_by_task(trial.records[0], "untrained"),
+        image_counts=measure_by_task(trial.records[-1], "scored_images"),
+        returns=trial.returns,
+        baseline=baseline,
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +10,17 @@ from typing import Any
 
 import pandas as pd
 
-from sidelong.config.learning import LABEL_FREE_FIRST
-from sidelong.results.rows import COLUMNS, scratch_areas, stage_rows, trial_metrics
-from sidelong.results.statistics import censored_median, mean
+from sidelong.results import statistics
+from sidelong.results.baselines import Baselines
+from sidelong.results.choice import Candidate, Choice, benchmark_of, choose
+from sidelong.results.routings import main_routing
+from sidelong.results.rows import COLUMNS, trial_rows
 from sidelong.results.text import to_csv
+from sidelong.results.trials import StoredTrial, Variant
 from sidelong.store.folder import Folder
-from sidelong.store.records import TABLES, Run
+from sidelong.store.records import MANIFEST, TABLES, Run
+
+_ALWAYS_WRITTEN = ("scores", "stages")
 
 
 @dataclass
@@ -30,11 +35,13 @@ class Results:
     measures: pd.DataFrame
     metrics: pd.DataFrame
     """Of finished trials only."""
+    validation: pd.DataFrame
+    """The final scores on validation data, of the finished trials that have any."""
     failures: pd.DataFrame
     """Every trial that has not finished, with the cause."""
     search: pd.DataFrame
-    variants: dict[str, dict[str, Any]]
-    """Each variant's swept keys and settings."""
+    variants: dict[str, Variant]
+    """Each variant's swept keys and settings, in the experiment's order."""
     folder: str = ""
     parts: list["Results"] = field(default_factory=list)
     """The separate runs, if these results join several."""
@@ -43,133 +50,157 @@ class Results:
     def load(cls, location: str | Path) -> "Results":
         """A run folder, or the folder of a suite."""
         folder = Folder(location)
-        if folder.read("run.json") is None:
-            inside = sorted(
-                name for name in folder.sizes(recursive=True) if name.partition("/")[2] == "run.json"
-            )
-            if inside:
-                return cls.together([cls.of(Run.open(folder / name.partition("/")[0])) for name in inside])
+        if folder.read(MANIFEST) is None:
+            paths = (name.partition("/") for name in sorted(folder.sizes(recursive=True)))
+            members = [subfolder for subfolder, _, file in paths if file == MANIFEST]
+            if members:
+                return cls.together([cls.of(Run.open(folder / member)) for member in members])
         return cls.of(Run.open(folder))
 
     @classmethod
     def of(cls, run: Run) -> "Results":
-        variants = run.manifest["variants"]
-        trials = [(entry, run.stages(entry)) for entry in run.entries]
-        position = {name: index for index, name in enumerate(variants)}
-        trials.sort(key=lambda trial: (position[trial[0].variant], trial[0].seed))
-        scratch = scratch_areas(trials, variants)
-        rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in COLUMNS}
-        for entry, records in trials:
-            found = [row for record in records for row in stage_rows(record)]
-            if len(records) == len(entry.keys):
-                found += [
-                    ("metrics", row) for row in trial_metrics(records, variants[entry.variant], scratch)
-                ]
-            else:
-                failure = run.manifest["failures"].get(entry.id, {"cause": "not finished"})
-                found.append(("failures", (failure["cause"],)))
-            for name, row in found:
-                rows[name].append((entry.variant, entry.seed, *row))
-        tables = {
-            name: pd.DataFrame(rows[name], columns=["variant", "seed", *COLUMNS[name].split()])
-            for name in rows
-        }
-        tables["stages"] = tables["stages"].astype({"steps_to_threshold": "Int64"})
-        for key in dict.fromkeys(key for variant in variants.values() for key in variant["swept"]):
-            values = {name: variant["swept"].get(key) for name, variant in variants.items()}
-            for table in tables.values():
-                table[swept_column(key)] = table["variant"].map(values)
-        search = pd.DataFrame(
-            run.manifest.get("search", []), columns=["variant", "seed", "objective", "status"]
+        manifest = run.manifest
+        search = pd.DataFrame(manifest.get("search", []), columns=["variant", "seed", "objective", "status"])
+        return cls(
+            manifest["name"],
+            search=search,
+            variants=manifest["variants"],
+            folder=str(run.folder),
+            **_tables_of(run),
         )
-        return cls(run.manifest["name"], search=search, variants=variants, folder=str(run.folder), **tables)
 
     @classmethod
     def together(cls, runs: Sequence["Results"]) -> "Results":
         """Several runs as one, with each variant's name starting with its run's."""
         parts = [part for run in runs for part in run.parts or [run]]
         names = [part.name for part in parts]
-        labels = [f"{name} #{i + 1}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+        labelled = {
+            part.name if names.count(part.name) == 1 else f"{part.name} #{number}": part
+            for number, part in enumerate(parts, 1)
+        }
         tables = {}
         for name in (*COLUMNS, "search"):
-            frames = [getattr(part, name) for part in parts]
-            renamed = [
-                f.assign(variant=f"{label}: " + f["variant"].astype(str))
-                for label, f in zip(labels, frames, strict=True)
-            ]
-            tables[name] = pd.concat([frame for frame in renamed if len(frame)] or renamed, ignore_index=True)
+            frames = [_prefixed(getattr(part, name), label) for label, part in labelled.items()]
+            filled = [frame for frame in frames if len(frame)]  # An empty one would spoil the dtypes.
+            tables[name] = pd.concat(filled or frames, ignore_index=True)
         variants = {
             f"{label}: {name}": variant
-            for label, part in zip(labels, parts, strict=True)
+            for label, part in labelled.items()
             for name, variant in part.variants.items()
         }
-        return cls(", ".join(labels), variants=variants, parts=parts, **tables)
+        return cls(", ".join(labelled), variants=variants, parts=parts, **tables)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """Each metric's mean over the finished seeds, with its 95% interval."""
+        """Each metric's mean and 95% interval, over the finished seeds for which it is defined."""
         groups = defaultdict(list)
-        for variant, routing, metric, value, note in self.metrics[
-            ["variant", *COLUMNS["metrics"].split()]
-        ].to_numpy():
-            groups[variant, routing, metric].append((value, note))
+        for row in self.metrics[["variant", *COLUMNS["metrics"]]].itertuples():
+            groups[row.variant, row.routing, row.metric].append(row)
         rows = []
-        for names, found in groups.items():
-            values, notes = zip(*found, strict=True)
-            rows.append((*names, *mean(values), len(values), notes[0]))
+        for names, seeds in groups.items():
+            if values := [seed.value for seed in seeds if not seed.note]:
+                rows.append((*names, *statistics.mean(values), len(values), ""))
+            else:
+                rows.append((*names, math.nan, math.nan, math.nan, len(seeds), seeds[0].note))
         return pd.DataFrame(
             rows, columns=["variant", "routing", "metric", "mean", "low", "high", "seeds", "note"]
         )
 
     def finished(self, table: pd.DataFrame) -> pd.DataFrame:
         """A table's rows that belong to finished trials."""
-        return (
-            table.merge(self.metrics[["variant", "seed"]].drop_duplicates())
-            if len(table) and len(self.metrics)
-            else table[:0]
-        )
+        if table.empty or self.metrics.empty:
+            return table[:0]
+        return table.merge(self.metrics[["variant", "seed"]].drop_duplicates())
 
     @cached_property
     def final(self) -> pd.DataFrame:
         """The scores after each finished trial's last stage."""
-        scores = self.finished(self.scores)
-        return scores[scores["stage"] == scores.groupby("variant")["stage"].transform("max")]
+        return last_stage_rows(self.finished(self.scores))
 
     @cached_property
     def headline(self) -> dict[str, str]:
-        """Each variant's routing that needs no task label, best variant first."""
-        averages = self.summary[self.summary["metric"] == "average"]
-        ranked = averages.assign(rank=averages["routing"].map(LABEL_FREE_FIRST.index))
-        best = (
-            ranked.sort_values("rank")
-            .drop_duplicates("variant")
-            .sort_values("mean", ascending=False, kind="stable")
+        """The main routing of each variant with a finished trial, in the experiment's order."""
+        by_variant = self.final.groupby("variant", sort=False)["routing"]
+        return {str(name): main_routing(routings.unique()) for name, routings in by_variant}
+
+    @cached_property
+    def benchmarks(self) -> dict[str, Hashable]:
+        """For each of those variants, a value that is equal where they are scored on the same tasks."""
+        by_variant = self.final.groupby("variant", sort=False)["task"]
+        return {str(name): benchmark_of(self.variants[name], tasks.unique()) for name, tasks in by_variant}
+
+    @cached_property
+    def default_variant(self) -> Choice:
+        """The variant that is exported or loaded when none is named, and why."""
+        averages: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+        by_trial = self.validation.groupby(["variant", "routing", "seed"])["score"].mean()
+        for (variant, routing, seed), average in by_trial.items():
+            averages[variant, routing][seed] = average
+        return choose(
+            [
+                Candidate(name, routing, self.benchmarks[name], averages[name, routing])
+                for name, routing in self.headline.items()
+            ]
         )
-        return dict(zip(best["variant"], best["routing"], strict=True))
+
+    @cached_property
+    def stages_with_threshold(self) -> pd.DataFrame:
+        """The rows of `stages` in which an empty `steps_to_threshold` means never, with their `threshold`."""
+        trial_stage = ["variant", "seed", "stage"]
+        thresholds = self.measures.loc[self.measures["measure"] == "threshold", [*trial_stage, "value"]]
+        stages = self.stages[["variant", "seed", *COLUMNS["stages"]]]
+        return stages.merge(thresholds.rename(columns={"value": "threshold"}), on=trial_stage)
 
     @cached_property
     def sample_complexity(self) -> pd.DataFrame:
-        """Steps to the threshold. A seed that never passed counts as infinite, not as missing."""
-        acting = [name for name, variant in self.variants.items() if variant["backends"]]
-        rows = []
-        for names, group in self.stages[self.stages["variant"].isin(acting)].groupby(
-            ["variant", "stage", "task"], sort=False
-        ):
+        """Steps to the threshold, where there is one. A seed that never passed counts as infinite."""
+        keys, rows = ["variant", "stage", "task", "threshold"], []
+        for names, group in self.stages_with_threshold.groupby(keys, sort=False):
             steps = group["steps_to_threshold"].astype(float)
-            each = " ".join("never" if math.isnan(value) else f"{value:.0f}" for value in steps)
-            rows.append((*names, int(steps.count()), len(steps), censored_median(steps), each))
-        return pd.DataFrame(
-            rows, columns=["variant", "stage", "task", "passed", "seeds", "median", "by_seed"]
-        )
+            by_seed = " ".join("never" if math.isnan(value) else f"{value:.0f}" for value in steps)
+            rows.append((*names, int(steps.count()), len(steps), statistics.censored_median(steps), by_seed))
+        return pd.DataFrame(rows, columns=[*keys, "passed", "seeds", "median", "by_seed"])
 
     def write(self, folder: Folder) -> None:
         for name in TABLES:
-            if len(table := getattr(self, name)) or name in ("scores", "stages"):
+            table = getattr(self, name)
+            if len(table) or name in _ALWAYS_WRITTEN:
                 folder.write(f"{name}.csv", to_csv(table))
             else:
                 folder.remove(f"{name}.csv")
 
 
+def last_stage_rows(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["stage"] == table.groupby("variant")["stage"].transform("max")]
+
+
 def swept_column(key: str) -> str:
     """stages.csv has a `steps` of its own."""
     return "sweep.steps" if key == "steps" else key
+
+
+def _tables_of(run: Run) -> dict[str, pd.DataFrame]:
+    variants = run.manifest["variants"]
+    position = {name: index for index, name in enumerate(variants)}
+    entries = sorted(run.entries, key=lambda entry: (position[entry.variant], entry.seed))
+    trials = [StoredTrial.read(run, entry) for entry in entries]
+    baselines = Baselines(variants, trials)
+
+    rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in COLUMNS}
+    for trial in trials:
+        failure = run.manifest["failures"].get(trial.entry.id, {"cause": "not finished"})
+        for name, row in trial_rows(trial, baselines.of(trial), failure["cause"]):
+            rows[name].append((trial.entry.variant, trial.entry.seed, *row))
+    tables = {name: pd.DataFrame(rows[name], columns=["variant", "seed", *COLUMNS[name]]) for name in rows}
+    counts_with_gaps = dict.fromkeys(["steps_to_threshold", "episodes", "experts"], "Int64")
+    tables["stages"] = tables["stages"].astype(counts_with_gaps)
+
+    for key in dict.fromkeys(key for variant in variants.values() for key in variant["swept"]):
+        values = {name: variant["swept"].get(key) for name, variant in variants.items()}
+        for table in tables.values():
+            table[swept_column(key)] = table["variant"].map(values)
+    return tables
+
+
+def _prefixed(table: pd.DataFrame, run_label: str) -> pd.DataFrame:
+    return table.assign(variant=f"{run_label}: " + table["variant"].astype(str))

@@ -10,24 +10,28 @@ from sidelong.errors import cause
 from sidelong.results.tables import Results
 from sidelong.store.records import Run
 from sidelong.tracking import store
-from sidelong.tracking.sync import Mirror, Points
+from sidelong.tracking.contents import Points
+from sidelong.tracking.sync import Conclusion, SweepSync
 
-RETRY_SECONDS = 5
-_TURNS = threading.Lock()
-"""A suite's trackers take turns, as they share one store and MLflow's lazy imports."""
+SYNC_SECONDS, RETRY_SECONDS = 1, 5
+_LONGEST_PROBLEM = 200
+_ONE_SYNC_AT_A_TIME = threading.Lock()
+"""A suite's trackers share one store, and MLflow's lazy imports."""
 
 
 class Tracker:
     def __init__(self, run: Run, to_run: set[str]) -> None:
+        """The trials whose ids are not in `to_run` have ended already, and MLflow may still lack them."""
         self.problem: str | None = None
+        """Why the latest sync failed, if it did."""
         self._run, self._uri = run, store.tracking_uri()
         self._entries = {entry.id: entry for entry in run.entries}
-        self._points: dict[str, Points] = {}
-        self._ended = dict.fromkeys(trial for trial in self._entries if trial not in to_run)
-        self._conclusion: tuple[Results, dict[str, bytes]] | None = None
+        self._unsent_points: dict[str, Points] = {}
+        self._unsent_endings = dict.fromkeys(trial for trial in self._entries if trial not in to_run)
+        self._conclusion: Conclusion | None = None
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._mirror: Mirror | None = None
+        self._thread = threading.Thread(target=self._keep_in_sync, daemon=True)
+        self._sweep: SweepSync | None = None
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -39,38 +43,40 @@ class Tracker:
 
     def add_points(self, trial_id: str, points: Points) -> None:
         with self._lock:
-            self._points.setdefault(trial_id, []).extend(points)
+            self._unsent_points.setdefault(trial_id, []).extend(points)
 
     def end_trial(self, trial_id: str) -> None:
         with self._lock:
-            self._points.pop(trial_id, None)
-            self._ended[trial_id] = None
+            self._unsent_points.pop(trial_id, None)  # Its ending logs the whole curve.
+            self._unsent_endings[trial_id] = None
 
     def conclude(self, results: Results, files: dict[str, bytes]) -> None:
-        self._conclusion = results, files
+        self._conclusion = Conclusion(results, files)
 
-    def _work(self) -> None:
+    def _keep_in_sync(self) -> None:
         while True:
-            last = self._closing.is_set()
+            is_last = self._closing.is_set()
             try:
-                with _TURNS:
-                    self._sync(last)
+                with _ONE_SYNC_AT_A_TIME:
+                    self._sync(is_last)
                 self.problem = None
             except Exception as error:  # Whatever the store raises, the sweep must go on.
-                self.problem, self._mirror = cause(error)[:200], None
-            if last:
+                self.problem, self._sweep = cause(error)[:_LONGEST_PROBLEM], None
+            if is_last:
                 return
-            self._closing.wait(RETRY_SECONDS if self.problem else 1)
+            self._closing.wait(RETRY_SECONDS if self.problem else SYNC_SECONDS)
 
-    def _sync(self, last: bool) -> None:
-        self._mirror = mirror = self._mirror or Mirror(self._run, self._uri)
+    def _sync(self, is_last: bool) -> None:
+        if self._sweep is None:
+            self._sweep = SweepSync(self._run, self._uri)
         with self._lock:
-            points, self._points, ended = self._points, {}, list(self._ended)
-        for trial, curve in points.items():
-            mirror.log_curve(self._entries[trial], curve)
-        for trial in ended:
-            mirror.end(self._entries[trial])
+            points, self._unsent_points = self._unsent_points, {}
+            endings = list(self._unsent_endings)
+        for trial_id, curve in points.items():
+            self._sweep.log_curve(self._entries[trial_id], curve)
+        for trial_id in endings:
+            self._sweep.end_trial(self._entries[trial_id])
             with self._lock:
-                del self._ended[trial]
-        if last:
-            mirror.close(self._conclusion)
+                del self._unsent_endings[trial_id]
+        if is_last:
+            self._sweep.end_sweep(self._conclusion)

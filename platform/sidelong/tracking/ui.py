@@ -9,74 +9,93 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
-from sidelong.errors import SidelongError, cause
-from sidelong.tracking.store import PARENT_TAG, RUN_TAG, client, tracking_uri
+from sidelong.errors import SidelongError, cause, without_secrets
+from sidelong.tracking import store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+_TRAINING_MODE = {"workflowType": "machine_learning"}
+"""The default mode's menu has no training runs."""
 
 
 def _pages(mlflow: "MlflowClient") -> dict[str, str]:
     """The UI's pages for the newest sweep, by what they show."""
     experiments = [experiment.experiment_id for experiment in mlflow.search_experiments()]
-    latest = mlflow.search_runs(experiments, f"tags.`{RUN_TAG}` != ''", max_results=1)
-    if not latest:
+    sweeps = mlflow.search_runs(experiments, f"tags.`{store.RUN_TAG}` != ''", max_results=1)
+    if not sweeps:
         return {"MLflow": ""}
-    runs, parent = f"#/experiments/{latest[0].info.experiment_id}/runs", latest[0].info.run_id
-    mode = {"workflowType": "machine_learning"}  # The default mode's menu has no training runs.
-    ranking = {
-        "searchFilter": f"tags.`{PARENT_TAG}` = '{parent}'",
-        "orderByKey": "metrics.`average/label-free`",
-        "orderByAsc": "false",
-    }
+    (sweep,) = sweeps
+    runs = f"#/experiments/{sweep.info.experiment_id}/runs"
+    sweep_page = f"{runs}/{sweep.info.run_id}"
+    trials = _TRAINING_MODE | {"searchFilter": f"tags.`{store.PARENT_TAG}` = '{sweep.info.run_id}'"}
+    has_figures = bool(store.default_variant(sweep).variant)
+    if not has_figures:
+        return {
+            "The newest sweep": f"{sweep_page}?{urlencode(_TRAINING_MODE)}",
+            "Its trials": f"{runs}?{urlencode(trials)}",
+        }
+    average = sweep.data.tags.get(store.SORT_TAG, store.LABEL_FREE_AVERAGE)
+    column = f"metrics.`{average}`"
+    order = {"orderByKey": column, "orderByAsc": "false", "selectedColumns": column}
     return {
-        "The newest sweep's heatmap": f"{runs}/{parent}/artifacts/heatmap.png?{urlencode(mode)}",
-        "Its trials, best first": f"{runs}?{urlencode(mode | ranking)}",
+        "The newest sweep's heatmap": f"{sweep_page}/artifacts/heatmap.png?{urlencode(_TRAINING_MODE)}",
+        f"Its trials, sorted by {average}": f"{runs}?{urlencode(trials | order)}",
     }
 
 
 def serve(port: int, announce: Callable[[str], None]) -> None:
     """Serve the UI on loopback until interrupted, and announce its addresses once it answers."""
-    uri = tracking_uri()
-    if "MLFLOW_TRACKING_URI" not in os.environ and not Path("mlflow.db").exists():
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not store.DEFAULT_STORE.exists():
         raise SidelongError(
             "there is no mlflow.db here. Run `sidelong ui` in the folder where you ran `sidelong run`."
         )
+    uri = store.tracking_uri()
+    mlflow = store.client(uri)
     try:
-        pages = _pages(client(uri))
-    except Exception as error:
-        raise SidelongError(f"cannot read the MLflow store: {cause(error)}") from error
+        pages = _pages(mlflow)
+    except Exception as error:  # Stores raise errors of many kinds, whose tracebacks can show a password.
+        raise SidelongError(f"cannot read the MLflow store: {cause(error)}") from None
 
-    def show(root: str) -> None:
+    def announce_pages(root: str) -> None:
         announce("\n".join(f"{title}:\n  {root}/{page}" for title, page in pages.items()))
 
     if uri.startswith("http"):
-        show(uri.rstrip("/"))
-        return
-    if _listening(port):
+        scheme, _, address = uri.partition("://")
+        without_login = address.rpartition("@")[2]
+        announce_pages(f"{scheme}://{without_login.rstrip('/')}")
+    else:
+        _run_server(uri, port, lambda: announce_pages(f"http://127.0.0.1:{port}"))
+
+
+def _run_server(uri: str, port: int, on_ready: Callable[[], None]) -> None:
+    if _is_listening(port):
         raise SidelongError(f"port {port} is in use. Choose another with --port.")
-    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    # Other users of the machine can read a command line, and the URI can hold a password.
+    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri}
     with tempfile.TemporaryFile() as log:
         command = [sys.executable, "-m", "mlflow", "server", *options]
-        server = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        server = subprocess.Popen(command, stdout=log, stderr=log, env=environment, start_new_session=True)
         try:
-            while server.poll() is None and not _listening(port):
+            while server.poll() is None and not _is_listening(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                show(f"http://127.0.0.1:{port}")
+                on_ready()
             server.wait()
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)
             server.wait()
         log.seek(0)
-        raise SidelongError(f"the MLflow server stopped: {log.read().decode(errors='replace')[-1000:]}")
+        # Secrets go before the cut, which could leave a password with nothing to show that it is one.
+        last_words = without_secrets(log.read().decode(errors="replace"))[-1000:]
+    raise SidelongError(f"the MLflow server stopped: {last_words}")
 
 
-def _listening(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

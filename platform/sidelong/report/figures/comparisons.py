@@ -1,135 +1,77 @@
 """Variants side by side."""
 
-import math
-from typing import Any
-
-import numpy as np
-from matplotlib.ticker import EngFormatter, MaxNLocator
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from sidelong.report.figures.canvas import (
+    LINE_INCHES,
+    Figures,
+    colour,
     count_axis,
+    error_bars,
+    keep_to_unit_range,
     legend,
-    look,
     panels,
-    seeds_text,
-    wrapped,
+    text_width,
 )
-from sidelong.report.figures.selection import Figures, score_name, shown
-from sidelong.report.summary import leading
-from sidelong.results.statistics import mean
-from sidelong.results.tables import Results, swept_column
-from sidelong.results.text import short
-from sidelong.store.names import folder_name
-
-
-def sweeps(results: Results) -> Figures:
-    """Final scores and bytes against each swept key: α, the side network, the pruning ratio or any other."""
-    sizes = results.stages.groupby(["variant", "seed"], as_index=False)["bytes"].sum()
-    swept = {name: results.variants[name]["swept"] for name in leading(results)}
-    for key in dict.fromkeys(key for values in swept.values() for key in values if key != "tasks"):
-        names = [name for name in swept if key in swept[name]]
-        ticks = list(dict.fromkeys(swept[name][key] for name in names))
-        if len(ticks) < 2:
-            continue
-        rows = results.final[results.final["variant"].isin(names)].merge(sizes)
-        others = {name: ", ".join(f"{k}={v}" for k, v in swept[name].items() if k != key) for name in names}
-        rows = rows.assign(
-            x=[ticks.index(swept[name][key]) for name in rows["variant"]], line=rows["variant"].map(others)
-        )
-        by_task = rows["line"].nunique() == 1 and rows["task"].nunique() <= 4
-        lines = rows.assign(line=rows["task"].map(short)) if by_task else rows
-        parts = [(f"routing {name}", "score", part) for name, part in lines.groupby("routing", sort=False)]
-        parts.append(("size of the agent", "bytes", rows.assign(line="bytes") if by_task else rows))
-        order = list(dict.fromkeys([*lines["line"], "bytes"]))
-        figure, grid = panels(
-            len(parts), f"Final scores against {key} ({seeds_text(rows)}, 95% intervals)", (3.6, 3.1)
-        )
-        for axes, (title, column, part) in zip(grid, parts, strict=True):
-            for line, group in part.groupby("line", sort=False):
-                seeds = group.groupby(["x", "seed"])[column].mean().groupby("x")
-                means, ends = seeds.mean(), np.array([mean(values)[1:] for _, values in seeds]).T
-                style: dict[str, Any] = look(order.index(line)) | (
-                    {"linestyle": "none"} if isinstance(ticks[0], str) else {}
-                )
-                offset = 0.3 * (order.index(line) / len(order) - 0.25)
-                label = None if line == "bytes" else str(line) or None
-                axes.errorbar(
-                    means.index + offset,
-                    means,
-                    np.abs(ends - means.to_numpy()),
-                    marker="osD^v"[order.index(line) % 5],
-                    markersize=4,
-                    capsize=2,
-                    label=label,
-                    **style,
-                )
-            axes.set_xticks(range(len(ticks)), [wrapped(tick, 22) for tick in ticks], rotation=30, ha="right")
-            axes.set_xlim(-0.5, len(ticks) - 0.5)
-            axes.set(title=title, xlabel=key, ylabel=score_name(results) if column == "score" else "bytes")
-        for axes in grid[1:-1]:
-            axes.sharey(grid[0])
-        grid[0].autoscale(axis="y")
-        grid[-1].set_ylim(0, 1.1 * rows["bytes"].max())
-        grid[-1].yaxis.set_major_formatter(EngFormatter(sep=""))
-        legend(figure)
-        yield f"sweep-{folder_name(swept_column(key))}", figure
+from sidelong.report.figures.labels import line_count, score_name, seeds_text, stage_label, wrapped
+from sidelong.report.selection import comparable_groups, shown_rows, shown_variants
+from sidelong.results.statistics import Estimate
+from sidelong.results.tables import Results
 
 
 def sample_complexity(results: Results) -> Figures:
-    if not len(results.sample_complexity):
+    """Stages with no threshold are left out: they did not fail to pass one."""
+    rows = shown_rows(results, results.stages_with_threshold)
+    if rows.empty:
         return
-    rows = shown(results, results.stages)
-    groups, threshold = (
-        rows.groupby(["stage", "task"], sort=False),
-        next(iter(results.variants.values()))["settings"]["threshold"],
-    )
-    title = f"Steps to a training return over {threshold:g}; × is never (routing none, {seeds_text(rows)})"
-    figure, grid = panels(len(groups), title, (4.8, 1.2 + 0.33 * groups["variant"].nunique().max()))
-    for axes, ((stage, task), panel) in zip(grid, groups, strict=True):
-        variants = list(dict.fromkeys(panel["variant"]))
-        y = panel["variant"].map(variants.index) + (panel.groupby("variant").cumcount() % 5 - 2) * 0.08
-        never = panel["steps_to_threshold"].isna()
-        axes.plot(
-            panel["steps_to_threshold"][~never].astype(float),
-            y[~never],
-            "o",
-            color=look(0)["color"],
-            markersize=4,
-        )
-        axes.plot(panel["steps"][never], y[never], "x", color=look(1)["color"])
-        axes.set_yticks(range(len(variants)), [wrapped(name, 34) for name in variants], fontsize=8)
-        axes.set(
-            title=wrapped(f"{stage}. {short(str(task))}", 30),
-            xlim=(0, 1.05 * panel["steps"].max()),
-            ylim=(len(variants) - 0.5, -0.5),
-        )
-        axes.xaxis.set_major_locator(MaxNLocator(4))
-        count_axis(axes, "steps")
+    stages = rows.groupby(["stage", "task"], sort=False)
+    labels = {name: wrapped(name, 34) for name in rows["variant"].unique()}
+    variant_height = LINE_INCHES * (max(map(line_count, labels.values())) + 1)
+    height = 1.3 + variant_height * stages["variant"].nunique().max()
+    title = f"Steps until the training return passes the threshold; × is never ({seeds_text(rows)})"
+    figure, grid = panels(len(stages), title, 3 + text_width(labels.values()), height)
+    for axes, ((stage, task), seeds) in zip(grid, stages, strict=True):
+        thresholds = " or ".join(f"{threshold:g}" for threshold in seeds["threshold"].unique())
+        axes.set_title(f"{wrapped(stage_label(stage, task), 30)}\nthreshold {thresholds}")
+        _steps_by_variant(axes, seeds, labels)
     yield "sample-complexity", figure
 
 
+def _steps_by_variant(axes: Axes, seeds: pd.DataFrame, labels: dict[str, str]) -> None:
+    variants = list(seeds["variant"].unique())
+    jitter = (seeds.groupby("variant").cumcount() % 5 - 2) * 0.08
+    y = seeds["variant"].map(variants.index) + jitter
+    passed = seeds["steps_to_threshold"].notna()
+    steps = seeds["steps_to_threshold"][passed].astype(float)
+    # Unclipped, as a pass at step 0 lies on the axis.
+    axes.plot(steps, y[passed], "o", color=colour(0), markersize=4, clip_on=False, in_layout=False)
+    axes.plot(seeds["steps"][~passed], y[~passed], "x", color=colour(1))
+    axes.set_yticks(range(len(variants)), [labels[name] for name in variants], fontsize=8)
+    axes.set(xlim=(0, 1.05 * seeds["steps"].max()), ylim=(len(variants) - 0.5, -0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    count_axis(axes, "steps")
+
+
 def score_against_bytes(results: Results) -> Figures:
-    variants = leading(results)
-    if len(variants) < 2:
+    """One panel for each set of variants that are scored on the same tasks."""
+    variants = shown_variants(results)
+    groups = [group for group in comparable_groups(results, variants) if len(group) > 1]
+    if not groups:
         return
     averages = results.summary[results.summary["metric"] == "average"].set_index(["variant", "routing"])
-    stages = shown(results, results.stages)
+    stages = shown_rows(results, results.stages)
     sizes = stages.groupby(["variant", "seed"])["bytes"].sum().groupby("variant").mean()
-    figure, (axes,) = panels(1, f"Final average against size ({seeds_text(stages)}, 95% intervals)", (7, 3.4))
-    for index, (variant, routing) in enumerate(variants.items()):
-        mean, low, high = averages.loc[(variant, routing), ["mean", "low", "high"]]
-        errors = None if math.isnan(low) else [[abs(mean - low)], [abs(high - mean)]]
-        label = f"{variant} (routing {routing})"
-        axes.errorbar(
-            sizes[variant],
-            mean,
-            errors,
-            fmt="osD^v"[index % 5],
-            color=look(index)["color"],
-            capsize=2,
-            label=label,
-        )
-    axes.set(xlim=(0, 1.05 * sizes.max()), ylabel=score_name(results))
-    count_axis(axes, "bytes of the agent, identifiers and memory included")
+    title = f"Final average against size ({seeds_text(stages, intervals=True)})"
+    figure, grid = panels(len(groups), title, width=7, height=3.4)
+    for axes, group in zip(grid, groups, strict=True):
+        for name, routing in group.items():
+            estimate = Estimate(*averages.loc[(name, routing), ["mean", "low", "high"]])
+            label, index = f"{name} (routing {routing})", list(variants).index(name)
+            error_bars(axes, [sizes[name]], [estimate], index, label=label, linestyle="none")
+        axes.set(xlim=(0, 1.05 * sizes.max()), ylabel=score_name(results))
+        keep_to_unit_range(axes, results.final["score"])
+        count_axis(axes, "bytes of the agent")
     legend(figure)
     yield "bytes", figure

@@ -1,0 +1,42 @@
+import math
+
+import pytest
+
+from results.run_folders import TWO_ROOMS, results_of
+from sidelong.results.tables import Results
+from support import DIGITS, EMPTY, ROOT
+
+FORMAT_1 = ROOT / "tests/data/format-1"
+
+
+def test_last_accuracy_weighs_each_task_by_its_images():
+    def stage(trial, number):
+        large, small = (task.name for task in trial.curriculum.tasks)
+        return {
+            "scores": [[large, "none", 1.0], [small, "none", 0.5]],
+            "measures": [[large, "scored_images", "", 900], [small, "scored_images", "", 100]],
+        }
+
+    means = results_of(DIGITS, stage).summary.set_index("metric")["mean"]
+    assert (means["average"], means["last_accuracy"]) == pytest.approx((0.75, 0.95))
+    assert "last_accuracy" not in set(results_of(TWO_ROOMS).summary["metric"])
+
+
+def test_no_threshold_is_not_never_and_step_zero_is_a_pass():
+    def stage(trial, number):
+        if number == 2:
+            return {"threshold": None}
+        return {"steps_to_threshold": [0, 0, None][trial.seed], "episodes": 40, "experts": 1}
+
+    results = results_of(TWO_ROOMS | {"seeds": 3}, stage)
+    assert results.sample_complexity.to_numpy().tolist() == [["default", 1, EMPTY, 0.9, 2, 3, 0, "0 0 never"]]
+    assert results.stages.loc[0, ["episodes", "experts"]].tolist() == [40, 1]
+
+
+def test_format_1_runs_keep_their_threshold_and_say_what_they_lack():
+    policy, classifier = Results.load(FORMAT_1 / "policy"), Results.load(FORMAT_1 / "classifier")
+    assert policy.sample_complexity[["threshold", "median"]].to_numpy().tolist() == [[0.9, math.inf]] * 2
+    assert policy.stages[["episodes", "experts"]].isna().all(axis=None)
+    assert classifier.sample_complexity.empty
+    assert classifier.summary.query("metric == 'last_accuracy'")["note"].str.contains("did not record").all()
+    assert Results.together([policy, classifier]).default_variant.reason.endswith("different tasks")
