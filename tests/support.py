@@ -19,6 +19,7 @@ from sidelong.accelerate import compiler
 from sidelong.agent import storage
 from sidelong.agent.agent import Agent
 from sidelong.agent.loaded import LoadedAgent
+from sidelong.models.model import Model
 from sidelong.models.weights import stored
 from sidelong.plan import spec
 from sidelong.plan.planner import Planner
@@ -34,7 +35,7 @@ EMPTY, UNLOCK, DOORKEY = "MiniGrid-Empty-5x5-v0", "MiniGrid-Unlock-v0", "MiniGri
 TINY_RL = {
     "steps": 512,
     "ppo": {"envs": 8, "horizon": 16, "minibatch": 64},
-    "evaluation": {"episodes": 4, "max_steps": 30},
+    "evaluation": {"episodes": 4, "cut_at": 30},
 }
 DIGITS = {
     "tasks": {"dataset": "digits", "split": 2},
@@ -43,6 +44,17 @@ DIGITS = {
     "train": {"batch": 64},
 }
 needs_compiler = pytest.mark.skipif(not compiler.has_compiler(), reason="there is no C++ compiler")
+
+
+class Dense(Model):
+    """One matrix, for checking formulas."""
+
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.layer = torch.nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, inputs):
+        return self.layer(inputs)
 
 
 @dataclass

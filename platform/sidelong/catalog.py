@@ -4,11 +4,19 @@ Nothing heavy is imported here, so that listing parts and rejecting a file are i
 """
 
 import importlib
+import os
+import re
 import sys
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from sidelong.errors import SidelongError, cause, suggestion
+
+if TYPE_CHECKING:
+    from sidelong.methods.base import Method
 
 Domain = Literal["rl", "images"]
 
@@ -21,103 +29,33 @@ class Part:
     """Keyword arguments that the name stands for."""
 
 
-@dataclass(frozen=True)
-class MethodPart(Part):
-    reads: tuple[str, ...] = ()
-    """The method's own settings that affect learning."""
-    first: tuple[str, ...] | None = None
-    """Those that the first stage reads, or None if it is plain training, which methods share."""
-    rl_reads: tuple[str, ...] = ()
-    """Those that it also reads in RL."""
-    finish: tuple[str, ...] = ()
-    """Settings applied after learning, so that sweeping them trains once."""
-    routed: bool = False
-    """Whether each task has its own expert, and so an identifier."""
-    domains: tuple[Domain, ...] = ("rl", "images")
+def _method(path: str, summary: str) -> Part:
+    return Part(f"sidelong.methods.{path}", summary)
 
 
-def _method(path: str, summary: str, **traits: Any) -> MethodPart:
-    return MethodPart(f"sidelong.methods.{path}", summary, **traits)
-
-
-_IMAGES = ("images",)
-
-METHODS: dict[str, MethodPart] = {
-    "side-tuning": _method(
-        "side_tuning:SideTuning",
-        "A frozen base blended with one side network per task",
-        reads=("side",),
-        routed=True,
-    ),
+METHODS: dict[str, Part] = {
+    "side-tuning": _method("side_tuning:SideTuning", "A frozen base blended with one side network per task"),
     "bayesian-pruning": _method(
-        "bayesian_pruning:BayesianPruning",
-        "One variational expert per task, pruned by signal-to-noise ratio",
-        reads=("bayes",),
-        rl_reads=("side",),
-        first=("bayes",),
-        finish=("prune", "prune_by"),
-        routed=True,
+        "bayesian_pruning:BayesianPruning", "One variational expert per task, pruned by signal-to-noise ratio"
     ),
-    "scratch": _method("plain:Scratch", "A new network for each task", routed=True),
+    "scratch": _method("plain:Scratch", "A new network for each task"),
     "fine-tuning": _method("plain:FineTuning", "One network, trained on with no protection"),
     "feature-extraction": _method(
-        "plain:FeatureExtraction", "The base's frozen bottom under a new top per task", routed=True
+        "plain:FeatureExtraction", "A new head per task on the base's frozen encoder"
     ),
     "joint": _method("plain:Joint", "One network trained on all tasks so far: the ceiling"),
-    "l2": _method("regularisers:L2", "Stays near the last task's weights", reads=("l2",)),
-    "ewc": _method(
-        "regularisers:EWC",
-        "Online elastic weight consolidation",
-        reads=("ewc",),
-        first=("ewc.samples",),
-    ),
-    "si": _method(
-        "regularisers:SI",
-        "Synaptic intelligence",
-        reads=("si",),
-        first=("si.damping",),
-        domains=_IMAGES,
-    ),
-    "imm": _method(
-        "imm:IMM",
-        "Incremental moment matching, by mean or mode",
-        reads=("imm.l2", "imm.drop", "imm.rate"),
-        first=(),
-        finish=("imm.merge", "imm.alpha"),
-        domains=_IMAGES,
-    ),
-    "lwf": _method("rehearsal:LwF", "Learning without forgetting", reads=("lwf",), domains=_IMAGES),
-    "replay": _method(
-        "rehearsal:Replay",
-        "Replays stored examples; in RL, clones the earlier behaviour",
-        reads=("replay",),
-        first=("replay.size",),
-    ),
-    "der-replay": _method(
-        "rehearsal:DarkReplay",
-        "DER++: replays stored examples with their logits",
-        reads=("replay", "der"),
-        first=("replay.size",),
-        domains=_IMAGES,
-    ),
-    "packnet": _method(
-        "packnet:PackNet",
-        "Gives each task a share of one network's weights",
-        reads=("packnet",),
-        first=("packnet",),
-        routed=True,
-    ),
-    "progressive": _method(
-        "progressive:Progressive", "A new column per task, fed by the earlier ones", routed=True
-    ),
-    "streaming-lda": _method(
-        "closed_form:StreamingLDA", "Class means with one covariance", first=(), domains=_IMAGES
-    ),
+    "l2": _method("regularisers:L2", "Stays near the last task's weights"),
+    "ewc": _method("regularisers:EWC", "Online elastic weight consolidation"),
+    "si": _method("regularisers:SI", "Synaptic intelligence"),
+    "imm": _method("imm:IMM", "Incremental moment matching, by mean or mode"),
+    "lwf": _method("rehearsal:LwF", "Learning without forgetting"),
+    "replay": _method("rehearsal:Replay", "Replays stored examples; in RL, clones the earlier behaviour"),
+    "der-replay": _method("rehearsal:DarkReplay", "DER++: replays stored examples with their logits"),
+    "packnet": _method("packnet:PackNet", "Gives each task a share of one network's weights"),
+    "progressive": _method("progressive:Progressive", "A new column per task, fed by the earlier ones"),
+    "streaming-lda": _method("closed_form:StreamingLDA", "Class means with one covariance"),
     "identifier-only": _method(
-        "closed_form:IdentifierOnly",
-        "The subspace identifier as a classifier, with no experts",
-        first=(),
-        domains=_IMAGES,
+        "closed_form:IdentifierOnly", "The subspace identifier as a classifier, with no experts"
     ),
 }
 
@@ -126,7 +64,7 @@ NETWORKS: dict[str, Part] = {
         "sidelong.models.encoders:mlp",
         "Dense layers: 64-64 for policies, on one-hot cells in MiniGrid; 800-800 for images",
     ),
-    "mlp-small": Part("sidelong.models.encoders:mlp", "An mlp with 16 units at the bottom", {"width": 16}),
+    "mlp-small": Part("sidelong.models.encoders:mlp", "An mlp whose first layer has 16 units", {"width": 16}),
     "conv": Part("sidelong.models.encoders:conv", "Three convolutions: 16, 32 and 64 channels in MiniGrid"),
     "conv-small": Part("sidelong.models.encoders:conv", "A conv with half the channels", {"width": 8}),
 }
@@ -191,7 +129,7 @@ def canonical(name: str, known: dict[str, Any]) -> str:
 def imported(path: str) -> Any:
     """The object at `module:Name`."""
     module, _, attribute = path.partition(":")
-    if module.partition(".")[0] in sys.stdlib_module_names:  # An agent's file must not name os:system.
+    if module.partition(".")[0] in sys.stdlib_module_names:
         raise SidelongError(
             f"cannot import {path!r}: {module} is a module of the standard library; rename yours"
         )
@@ -199,6 +137,37 @@ def imported(path: str) -> Any:
         return getattr(importlib.import_module(module), attribute)
     except Exception as error:
         raise SidelongError(f"cannot import {path!r}: {cause(error)}") from error
+
+
+def trusted(path: str) -> Any:
+    """As `imported`, for a path in an agent's file: it must name a part of Sidelong's or the user's."""
+    module = path.partition(":")[0]
+    _check_is_own(module, path)
+    found = imported(path)
+    _check_is_own(getattr(found, "__module__", None) or "builtins", path)  # It may only be imported there.
+    return found
+
+
+def _check_is_own(module: str, path: str) -> None:
+    """Users' code lies outside the installed libraries, or in one that says it extends Sidelong."""
+    package = module.partition(".")[0]
+    if module.startswith("sidelong.methods.") or package in os.environ.get("SIDELONG_TRUST", "").split(","):
+        return
+    if package not in ("sidelong", "__main__", *sys.stdlib_module_names):
+        spec = find_spec(package)
+        if spec is None:
+            raise SidelongError(f"cannot import {path!r}: there is no module named {package!r}")
+        places = spec.submodule_search_locations or [spec.origin or ""]
+        if not any({"site-packages", "dist-packages"} & set(Path(place).parts) for place in places):
+            return
+        libraries = metadata.packages_distributions().get(package, [])
+        needs = [need for library in libraries for need in metadata.requires(library) or []]
+        if any(re.match(r"sidelong(?![\w.-])", need, re.IGNORECASE) for need in needs):
+            return
+    raise SidelongError(
+        f"the agent names {path}, which is neither a part of Sidelong's nor your own code. "
+        f"If you trust the agent and {package} is yours, set SIDELONG_TRUST={package}."
+    )
 
 
 def find(name: str, known: dict[str, Any]) -> Part:
@@ -211,11 +180,11 @@ def build(name: str, known: dict[str, Any], *arguments: Any, **options: Any) -> 
     return imported(part.path)(*arguments, **(part.options | options))
 
 
-def method_traits(name: str) -> MethodPart:
-    """What a method reads. A user's method is taken to read every method's settings."""
+def method_class(name: str, vet: bool = False) -> "type[Method]":
+    """The method with this name or import path. With `vet`, the name comes from an agent's file."""
     if name in METHODS:
-        return METHODS[name]
-    keys = {key.partition(".")[0] for part in METHODS.values() for key in part.reads + part.finish}
-    reads = (*sorted(keys), "options")
-    routed = bool(getattr(imported(name), "routed", False))
-    return MethodPart(name, "", reads=reads, first=reads, routed=routed)
+        return imported(METHODS[name].path)
+    found = trusted(name) if vet else imported(name)
+    if not (isinstance(found, type) and issubclass(found, imported("sidelong.methods.base:Method"))):
+        raise SidelongError(f"method: {name} is not a subclass of sidelong.Method")
+    return found

@@ -101,7 +101,8 @@ def list_parts() -> None:
     groups = {
         "Experiments": {name: read(path)["description"] for name, path in built_in_experiments().items()},
         "Methods": {
-            n: p.summary + " (images only)" * ("rl" not in p.domains) for n, p in catalog.METHODS.items()
+            n: p.summary + ("" if "rl" in catalog.method_class(n).domains else " (images only)")
+            for n, p in catalog.METHODS.items()
         },
     }
     for title, parts in (

@@ -2,7 +2,7 @@
 
 from sidelong.errors import SidelongError
 
-FORMAT = 1
+FORMAT = 2
 
 
 def check_format(version: object, what: str) -> None:

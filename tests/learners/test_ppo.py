@@ -5,12 +5,12 @@ import pytest
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from sidelong.learners.statistics import Tally
 
 from sidelong.config.learning import PPO
 from sidelong.learners.ppo import advantages, ppo_loss
 from sidelong.learners.rllib import tuned_ppo as rllib
 from sidelong.learners.rollout import EpisodeMemory, Sampler
-from sidelong.learners.statistics import Tally
 from sidelong.methods.base import PLAIN
 from sidelong.models.distributions import distribution
 from sidelong.models.network import Network

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from sidelong.config.bayes import Bayes
-from sidelong.models.model import TopOnly
 from sidelong.models.pruning import keep_mask, pack, prune, unpack
 from sidelong.models.variational import Variational, gaussian_kl, mixture_kl, uncertainty
+from support import Dense
 
 t = torch.tensor
 
@@ -32,9 +32,7 @@ def test_mixture_kl_averages_to_the_integral():
 
 
 def layer(inputs, outputs, **settings):
-    return Variational(
-        TopOnly(torch.nn.Identity(), torch.nn.Linear(inputs, outputs, bias=False)), Bayes(**settings)
-    )
+    return Variational(Dense(inputs, outputs), Bayes(**settings))
 
 
 def test_draws_have_the_posteriors_mean_and_spread_and_evaluation_uses_the_mean():

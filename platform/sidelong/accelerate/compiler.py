@@ -5,13 +5,15 @@ result is kept under a hash of the graph. Tensors that the function closes over 
 anchors, a learning rate) become inputs of the graph, so a new value or a new trial needs no new code.
 """
 
+import contextlib
 import hashlib
-import logging
 import os
 import platform
 import shutil
 import warnings
-from collections.abc import Callable, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,7 @@ Function = Callable[..., Sequence[Tensor]]
 
 _INDUCTOR = {"assert_indirect_indexing": False, "cpp.enable_floating_point_contract_flag": "fast"}
 
-log = logging.getLogger(__name__)
+_failures: ContextVar[list[str]] = ContextVar("failures")
 
 
 def has_compiler() -> bool:
@@ -44,14 +46,27 @@ def compiled(function: Function, example: Sequence[Tensor], ragged: int = 0) -> 
         example: Arguments of the right types and shapes.
         ragged: How many leading arguments share a first dimension that changes between calls.
     """
-    if not has_compiler() or example[0].device.type != "cpu":
+    if example[0].device.type != "cpu":
         return function
     try:
+        if not has_compiler():
+            raise RuntimeError("there is no C++ compiler")
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
             return _compile(function, example, ragged)
     except Exception as error:  # A user's network may do anything; it then runs as it was written.
-        log.warning("running without compilation: %s", str(error).partition("\n")[0])
+        _failures.get([]).append(str(error).partition("\n")[0][:200] or type(error).__name__)
         return function
+
+
+@contextlib.contextmanager
+def noting_failures() -> Iterator[list[str]]:
+    """Collects the cause whenever a function cannot be compiled, so that the user can be told."""
+    causes: list[str] = []
+    token = _failures.set(causes)
+    try:
+        yield causes
+    finally:
+        _failures.reset(token)
 
 
 def _compile(function: Function, example: Sequence[Tensor], ragged: int) -> Function:
@@ -66,11 +81,13 @@ def _compile(function: Function, example: Sequence[Tensor], ragged: int) -> Func
     path = cache_folder() / "compiled" / f"{digest[:32]}.pt2"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
+        try:
+            run = _load(path).boxed_run
+        except (OSError, RuntimeError, zipfile.BadZipFile):  # Not built yet, or damaged.
             if ragged:
                 graph, _ = _trace(function, example, symbolic=True, ragged=ragged)
             _build(graph, [*example, *captured], ragged, path)
-    run = _load(path).boxed_run
+            run = _load(path).boxed_run
     return lambda *arguments: run([*arguments, *captured])
 
 
@@ -124,6 +141,7 @@ def _trace(
 
 def _build(graph: fx.GraphModule, inputs: list[Tensor], ragged: int, path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
+    from torch._inductor.utils import fresh_cache
 
     pin_views(graph)
     rows = torch.export.Dim("rows", min=1, max=1 << 20)
@@ -133,15 +151,19 @@ def _build(graph: fx.GraphModule, inputs: list[Tensor], ragged: int, path: Path)
             graph, tuple(tensor.clone() for tensor in inputs), dynamic_shapes=shapes
         )
         partial = path.with_suffix(".partial.pt2")
-        aoti_compile_and_package(
-            program,
-            package_path=str(partial),
-            inductor_configs=_INDUCTOR | {"cpp.threads": torch.get_num_threads()},
-        )
+        options = _INDUCTOR | {"cpp.threads": torch.get_num_threads()}
+        try:
+            aoti_compile_and_package(program, package_path=str(partial), inductor_configs=dict(options))
+        except Exception:  # Inductor keeps files of its own, and trusts them even if they are damaged.
+            with fresh_cache():
+                aoti_compile_and_package(program, package_path=str(partial), inductor_configs=options)
     partial.replace(path)
 
 
 @cache
 def _load(path: Path) -> Any:
+    with zipfile.ZipFile(path) as package:
+        if package.testzip():  # Damaged native code would crash the process, or compute nonsense.
+            raise zipfile.BadZipFile(path)
     # The public loader imports all of Inductor and probes the compiler, which takes seconds.
     return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)

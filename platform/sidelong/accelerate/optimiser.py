@@ -1,25 +1,38 @@
 """One gradient step, Adam included, as a single function that can be compiled whole."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sidelong.accelerate.compiler import Function, compiled
 from sidelong.errors import SidelongError
-from sidelong.models.weights import call_with, trainable
+from sidelong.models.weights import call_with, saved_buffers, trainable
 
 BETAS = (0.9, 0.999)
 
+Group = Sequence[Tensor]
+
+
+class _Slots(NamedTuple):
+    """Each field has one tensor for each trainable weight."""
+
+    weights: Group
+    means: Group
+    squares: Group
+    paths: Group
+    """Empty unless paths are tracked."""
+
 
 class Optimiser:
-    """Minimises `loss(*batch)` over a module's trainable weights with Adam.
+    """Minimises `loss(*groups)` over a module's trainable weights with Adam. A group is a tuple of tensors.
 
     Args:
         clip: The largest norm of a gradient.
-        fixed: If given, only this many last tensors of a batch keep their size. The others share
-            a first dimension that varies.
+        ragged: Whether the first group's tensors share a first dimension that varies between steps.
         track_path: Keep each weight's running sum of −gradient x movement in `path`.
     """
 
@@ -31,17 +44,20 @@ class Optimiser:
         compile: bool = False,
         clip: float | None = None,
         epsilon: float = 1e-8,
-        fixed: int | None = None,
+        ragged: bool = False,
         track_path: bool = False,
     ) -> None:
         self._module, self._loss, self._epsilon = module, loss, epsilon
-        self._weights = {name: weight.detach() for name, weight in trainable(module).items()}
-        self._compile, self._fixed = compile, fixed
-        weights = list(self._weights.values())
-        self._means = [torch.zeros_like(weight) for weight in weights]
-        self._squares = [torch.zeros_like(weight) for weight in weights]
-        self._paths = [torch.zeros_like(weight) for weight in weights if track_path]
-        self._state = [*weights, *self._means, *self._squares, *self._paths]
+        self._compile, self._ragged = compile, ragged
+        self._names = list(trainable(module))
+        weights = [weight.detach() for weight in trainable(module).values()]
+        self._slots = _Slots(
+            weights,
+            means=[torch.zeros_like(weight) for weight in weights],
+            squares=[torch.zeros_like(weight) for weight in weights],
+            paths=[torch.zeros_like(weight) for weight in weights if track_path],
+        )
+        self._slot_tensors = list(itertools.chain(*self._slots))
         self._clip = None if clip is None else weights[0].new_tensor(clip)
         self._scales = torch.zeros(2)
         self._write_scales = self._scales.numpy()
@@ -50,52 +66,64 @@ class Optimiser:
 
     @property
     def path(self) -> dict[str, Tensor]:
-        return dict(zip(self._weights, self._paths, strict=False))
+        return dict(zip(self._names, self._slots.paths, strict=False))
 
-    def step(self, rate: float, *batch: Tensor) -> Tensor:
+    def step(self, rate: float, *groups: Group) -> Tensor:
         """Take one step, and return the loss before it."""
         self.count += 1
         self._write_scales[0] = rate / (1 - BETAS[0] ** self.count)
         self._write_scales[1] = (1 - BETAS[1] ** self.count) ** -0.5
-        arguments = (*batch, self._scales, *self._state)
+        tensors = (*itertools.chain(*groups), self._scales, *self._slot_tensors)
         if self._run is None:
-            ragged = 0 if self._fixed is None else len(batch) - self._fixed
-            self._run = compiled(self._step, arguments, ragged) if self._compile else self._step
-        return self._run(*arguments)[0]
+            self._group_sizes = [len(group) for group in groups]
+            self._run = self._compiled(tensors) if self._compile else self._step
+        return self._run(*tensors)[0]
 
-    def _step(self, *arguments: Tensor) -> Sequence[Tensor]:
-        count = len(self._weights)
-        *batch, scales = arguments[: -len(self._state)]
-        state = arguments[-len(self._state) :]
-        weights, means, squares, paths = (state[i * count : (i + 1) * count] for i in range(4))
+    def _compiled(self, example: Group) -> Function:
+        """Tracing runs the model for real, so what that does to its buffers is undone."""
+        before = [(buffer, buffer.clone()) for buffer in saved_buffers(self._module).values()]
+        run = compiled(self._step, example, self._group_sizes[0] if self._ragged else 0)
+        for buffer, value in before:
+            buffer.copy_(value)
+        return run
+
+    def _step(self, *tensors: Tensor) -> Group:
+        remaining = iter(tensors)
+        groups = [tuple(itertools.islice(remaining, size)) for size in self._group_sizes]
+        scales = next(remaining)
+        slots = _Slots(*(tuple(itertools.islice(remaining, len(slot))) for slot in self._slots))
         with torch.enable_grad():
-            leaves = [weight.detach().requires_grad_() for weight in weights]
-            swaps = dict(zip(self._weights, leaves, strict=True))
-            loss = call_with(self._module, swaps, lambda: self._loss(*batch))
+            leaves = [weight.detach().requires_grad_() for weight in slots.weights]
+            swaps = dict(zip(self._names, leaves, strict=True))
+            loss = call_with(self._module, swaps, lambda: self._loss(*groups))
             gradients = torch.autograd.grad(loss, leaves, materialize_grads=True)
         if self._clip is not None:
             norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
             shrink = (self._clip / (norm + 1e-6)).clamp(max=1)
             gradients = tuple(gradient * shrink for gradient in gradients)
-        rate, correction = scales[0], scales[1]
+        rate, bias_correction = scales[0], scales[1]
         for index, gradient in enumerate(gradients):
-            mean = means[index].mul_(BETAS[0]).add_(gradient, alpha=1 - BETAS[0])
-            square = squares[index].mul_(BETAS[1]).add_(gradient * gradient, alpha=1 - BETAS[1])
-            move = (mean * rate).div_(square.sqrt().mul_(correction).add_(self._epsilon))
-            weights[index].sub_(move)
-            if paths:
-                paths[index].add_(gradient * move)
+            mean = slots.means[index].mul_(BETAS[0]).add_(gradient, alpha=1 - BETAS[0])
+            square = slots.squares[index].mul_(BETAS[1]).add_(gradient * gradient, alpha=1 - BETAS[1])
+            move = (mean * rate).div_(square.sqrt().mul_(bias_correction).add_(self._epsilon))
+            slots.weights[index].sub_(move)
+            if slots.paths:
+                slots.paths[index].add_(gradient * move)
         return (loss.detach(),)
 
+    def _changing(self) -> dict[str, Tensor]:
+        slots = {f"slot.{index}": tensor for index, tensor in enumerate(self._slot_tensors)}
+        return slots | {f"buffer.{name}": tensor for name, tensor in saved_buffers(self._module).items()}
+
     def state(self) -> dict[str, Tensor]:
-        """A copy of the weights and of Adam's memory."""
-        tensors = {str(index): tensor.cpu().clone() for index, tensor in enumerate(self._state)}
+        """A copy of all that training changes: the weights, the module's buffers and Adam's memory."""
+        tensors = {name: tensor.cpu().clone() for name, tensor in self._changing().items()}
         return tensors | {"count": torch.tensor(self.count)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.count = int(state["count"])
-        for index, tensor in enumerate(self._state):
-            tensor.copy_(state[str(index)])
+        for name, tensor in self._changing().items():
+            tensor.copy_(state[name])
 
 
 def finite(loss: Tensor) -> float:

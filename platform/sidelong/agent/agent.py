@@ -1,66 +1,80 @@
-"""What an agent is made of."""
+"""What an agent is made of: a frozen base, a pool of experts, and the stages that taught them."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from sidelong import catalog
+from sidelong.adapters import Adapter
+from sidelong.agent.identifiers.base import Identifier
+from sidelong.agent.identifiers.view import IdentifierView
+from sidelong.agent.pool import Expert, Pool
 from sidelong.config.parts import IdentifierChoice, NetworkChoice
 from sidelong.config.variant import Recipe
 from sidelong.models.backbone import Backbone
+from sidelong.models.inputs import blank
 from sidelong.models.model import Frozen, Model
-from sidelong.models.network import Network, blank
+from sidelong.models.network import Network, new_network
 from sidelong.models.pretrained_policy import Policy
 from sidelong.shapes import Inputs, Shape
 
-if TYPE_CHECKING:
-    from sidelong.agent.identifiers.base import Identifier
 
-
-@dataclass(frozen=True)
+@dataclass
 class Stage:
-    """All that is needed to build one stage's expert again, without its weights."""
+    """One task, as it was taught."""
 
     task: str
     allowed: tuple[int, ...]
     """The task's classes or discrete actions."""
     shape: Shape
     recipe: Recipe
+    identity: str = ""
+    """Stands for what the task is made from, which tells a returning task from another of its name."""
+    adapter: Adapter | None = None
+    """Between the environment's own observations and actions and the agent's."""
+    expert: int | None = None
+    """The id of the expert that answers for the task."""
 
 
 class Agent(nn.Module):
-    """The experts and identifiers of every stage so far.
+    """All that has been learned so far.
 
     Attributes:
-        experts: One for each stage. A method with a single network lists it at every stage.
-        identifiers: One for each stage, or none if the method has a single network.
-        memory: Whatever else a method carries to later stages, such as Fisher information.
         base: A pretrained policy, or an image model whose features replace the images.
+        routed: Whether identifiers choose among the experts. If not, the pool holds a single one.
+        built_by_method: Whether a user's method makes the models, so that only it can make them again.
+        memory: Whatever else a method carries to later stages, such as Fisher information.
     """
 
     def __init__(self, shape: Shape, base: dict[str, Any] | None = None) -> None:
         super().__init__()
         self.shape, self.base_description = shape, base
-        self.classes: list[str] = []
-        self.stages: list[Stage] = []
-        self.memory: dict[str, Tensor] = {}
         self.base = Frozen((Policy if shape.acts else Backbone)(base, shape)) if base else None
-        self.experts = cast(list[Model], nn.ModuleList())
-        self.identifiers = cast("list[Identifier]", nn.ModuleList())
+        self.pool = Pool()
+        self.stages: list[Stage] = []
+        self.classes: list[str] = []
+        self.memory: dict[str, Tensor] = {}
+        self.routed = self.built_by_method = False
         self.inputs = shape.inputs
         if self.base and not shape.acts:
             self.inputs = Inputs("vector", (self.base(blank(shape.inputs)).shape[1],))
+        self.identifier_view = IdentifierView(self.inputs, shape.acts)
 
     @property
     def tasks(self) -> dict[str, int]:
-        """Each task learned, in the order first met, with the latest stage that learned it."""
-        return {stage.task: index for index, stage in enumerate(self.stages)}
+        """Each task that the agent answers for, in the order first met, with its expert's id."""
+        latest = {stage.task: stage.expert for stage in self.stages}
+        return {task: expert for task, expert in latest.items() if expert is not None}
 
     @property
-    def routed(self) -> bool:
-        return catalog.method_traits(self.stages[-1].recipe.method).routed
+    def experts(self) -> list[Model]:
+        """The model of each stage so far. With a single network, that is the same one at every stage."""
+        return [self.pool[stage.expert].model for stage in self.stages if stage.expert is not None]
+
+    @property
+    def newest(self) -> Expert:
+        return max(self.pool, key=lambda expert: expert.stage)
 
     @property
     def network_shape(self) -> Shape:
@@ -68,48 +82,57 @@ class Agent(nn.Module):
 
     def network(self, choice: NetworkChoice | None = None) -> Network:
         """A new network: of the experiment's kind, unless another is chosen."""
-        return Network(self.network_shape, choice or self.stages[0].recipe.network)
-
-    def allowed(self, stage: int) -> tuple[int, ...]:
-        """What the expert of a stage chooses among when it is told nothing about the task."""
-        stages = [self.stages[stage]] if self.routed else self.stages[: stage + 1]
-        return tuple(sorted({choice for each in stages for choice in each.allowed}))
+        recipe = self.stages[0].recipe
+        return new_network(self.network_shape, choice or recipe.network, recipe.memory)
 
     def encode(self, raw: Tensor) -> Tensor:
         """Raw inputs as the experts take them."""
         return self.base(raw) if self.base and not self.shape.acts else raw
 
-    def method(self) -> Any:
-        """The method of the newest stage."""
-        recipe = self.stages[-1].recipe
-        return catalog.build(recipe.method, catalog.METHODS, recipe)
-
-    def grow(self, stage: Stage) -> Model:
-        """Add a stage with an untrained expert, and return the expert."""
+    def begin(self, stage: Stage) -> None:
+        """Start a stage. It has no expert until `assign` gives it one."""
         self.shape = stage.shape
-        self.stages.append(stage)
-        expert = self.method().expert(self)
-        if not isinstance(expert, Model):
-            raise TypeError(f"{stage.recipe.method} must make a sidelong.models.model.Model")
-        self.experts.append(expert)
+        self.stages.append(replace(stage, expert=None))
+
+    def assign(self, model: Model) -> Expert:
+        """Make this model the expert of the stage that has begun.
+
+        With routing it joins the pool, in place of the expert of the same task if there is one. Without,
+        it answers for every task so far.
+        """
+        *earlier, stage = self.stages
+        index = len(earlier)
+        expert = Expert(model, stage.shape, stage.allowed, index)
+        if self.routed:
+            same_task = [other.expert for other in earlier if other.task == stage.task]
+            of_other_tasks = {other.expert for other in earlier if other.task != stage.task}
+            replaced = same_task[-1] if same_task and same_task[-1] not in of_other_tasks else None
+            stage.expert = self.pool.add(expert, replaced)
+        elif not earlier:
+            stage.expert = self.pool.add(expert)
+        else:
+            (only_id,) = self.pool.in_use
+            only = self.pool[only_id]
+            expert.allowed = tuple(sorted({*only.allowed, *stage.allowed}))
+            if model is only.model:
+                only.shape, only.allowed, only.stage = expert.shape, expert.allowed, index
+            stage.expert = only_id if model is only.model else self.pool.add(expert, only_id)
         self.eval()
-        return expert
+        return self.pool[stage.expert]
 
-    def add_identifier(self) -> "Identifier":
-        """Add an unfitted identifier for the next stage that lacks one."""
-        inputs = self.inputs
-        if self.tracks_change:
-            inputs = Inputs("vector", (2 * inputs.size,), 2 * inputs.parts)
+    def drop(self, expert_id: int, successor: int | None = None) -> None:
+        """Remove an expert. Its tasks pass to `successor`, as after a merger, or else are forgotten."""
+        if successor is not None:
+            heir = self.pool[successor]
+            heir.allowed = tuple(sorted({*heir.allowed, *self.pool[expert_id].allowed}))
+        self.pool.remove(expert_id)
+        for stage in self.stages:
+            if stage.expert == expert_id:
+                stage.expert = successor
+
+    def new_identifier(self, expert: Expert) -> Identifier:
+        """An unfitted identifier, of the kind that the expert's stage asked for."""
+        inputs = self.identifier_view.inputs
         default = IdentifierChoice(name="mixture" if inputs.kind == "grid" else "subspace")
-        choice = self.stages[len(self.identifiers)].recipe.identifier or default
-        self.identifiers.append(catalog.build(choice.name, catalog.IDENTIFIERS, inputs, **choice.options))
-        return self.identifiers[-1].eval()
-
-    @property
-    def tracks_change(self) -> bool:
-        """Whether identifiers also see how the observation changed, which is what reveals dynamics."""
-        return self.shape.acts and self.inputs.kind == "vector"
-
-    def clues(self, observations: Tensor, previous: Tensor) -> Tensor:
-        """What the identifiers see of one step."""
-        return torch.cat([observations, observations - previous], 1) if self.tracks_change else observations
+        choice = self.stages[expert.stage].recipe.identifier or default
+        return catalog.build(choice.name, catalog.IDENTIFIERS, inputs, **choice.options).eval()

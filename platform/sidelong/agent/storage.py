@@ -7,17 +7,16 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import TypeAdapter
 from torch import Tensor
 
-from sidelong import __version__
-from sidelong.agent.agent import Agent, Stage
+from sidelong.agent import format1
+from sidelong.agent.agent import Agent
+from sidelong.agent.structure import Manifest, manifest, skeleton
 from sidelong.errors import SidelongError, cause
-from sidelong.formats import FORMAT, check_format
+from sidelong.formats import check_format
 from sidelong.models.pruning import pack, unpack
 from sidelong.models.variational import Variational
 from sidelong.models.weights import assign, stored
-from sidelong.shapes import Shape
 
 Tensors = dict[str, Tensor]
 _MEMORY = "memory."
@@ -71,31 +70,6 @@ def size(tensors: Tensors) -> int:
     return sum(tensor.nbytes for tensor in tensors.values())
 
 
-def manifest(agent: Agent) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "sidelong": __version__,
-        "tasks": list(agent.tasks),
-        "classes": agent.classes,
-        "shape": TypeAdapter(Shape).dump_python(agent.shape, mode="json"),
-        "base": agent.base_description,
-        "stages": TypeAdapter(list[Stage]).dump_python(agent.stages, mode="json"),
-    }
-
-
-def skeleton(details: dict[str, Any]) -> Agent:
-    """An agent with the structure in a manifest, and untrained weights."""
-    stages = TypeAdapter(list[Stage]).validate_python(details["stages"])
-    with torch.random.fork_rng(devices=[]):
-        agent = Agent(stages[0].shape, details["base"])
-        agent.classes = details["classes"]
-        for stage in stages:
-            agent.grow(stage)
-            if agent.routed:
-                agent.add_identifier()
-    return agent
-
-
 def to_bytes(agent: Agent) -> bytes:
     return encode(packed(agent), manifest(agent))
 
@@ -105,16 +79,39 @@ def from_bytes(data: bytes, what: str = "the agent") -> Agent:
         tensors, details = decode(data)
     except safetensors.SafetensorError as error:
         raise SidelongError(f"{what} is damaged, or is not an agent: {cause(error)}") from error
+    return restore(details, tensors, what)
+
+
+def untrained(details: Manifest, what: str = "the agent") -> Agent:
+    """An agent with the structure in a manifest of any format."""
     check_format(details.get("format"), what)
-    agent = skeleton(details)
-    for mean, log_std, shape in _posteriors(agent):
-        if f"{mean}.kept" in tensors:
-            sparse = tensors.pop(f"{mean}.kept"), tensors[mean], tensors[log_std]
-            tensors[mean], tensors[log_std] = unpack(*sparse, shape)
+    return format1.migrate(details).agent if details["format"] == 1 else skeleton(details)
+
+
+def with_current_names(details: Manifest, tensors: Tensors) -> Tensors:
+    """Tensors for `untrained(details)`, whether stored with that manifest or taken from it since."""
+    are_of_format_1 = any(name.startswith("experts.") for name in tensors)
+    return format1.migrate(details).renamed(tensors) if are_of_format_1 else tensors
+
+
+def restore(details: Manifest, tensors: Tensors, what: str = "the agent") -> Agent:
+    """The agent with this manifest and these tensors, as `state` or `packed` gave them in its format."""
+    check_format(details.get("format"), what)
     try:
+        if details["format"] == 1:
+            migration = format1.migrate(details)
+            agent, tensors = migration.agent, migration.renamed(tensors)
+        else:
+            agent, tensors = skeleton(details), dict(tensors)
+        for mean, log_std, shape in _posteriors(agent):
+            if f"{mean}.kept" in tensors:
+                sparse = tensors.pop(f"{mean}.kept"), tensors[mean], tensors[log_std]
+                tensors[mean], tensors[log_std] = unpack(*sparse, shape)
         if missing := stored(agent).keys() - tensors.keys():
             raise ValueError(f"it has no tensor {min(missing)!r}")
         update(agent, tensors)
-    except ValueError as error:
-        raise SidelongError(f"{what} does not fit the code that builds its networks: {error}") from error
+    except (ValueError, KeyError, IndexError, TypeError) as error:
+        raise SidelongError(
+            f"{what} does not fit the code that builds its networks: {cause(error)}"
+        ) from error
     return agent

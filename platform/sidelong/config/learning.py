@@ -57,7 +57,7 @@ class Train(Section):
     lr: Positive = 3e-3
     """Adam's learning rate, which falls linearly to zero."""
     dropout: Ratio = 0.1
-    """Dropout on what the trainable layers take in: pixels, or a frozen bottom's features."""
+    """Dropout on what the trainable layers take in: pixels, or a frozen encoder's features."""
     smoothing: Ratio = 0.1
     """Label smoothing."""
 
@@ -69,6 +69,8 @@ class Evaluation(Section):
     """RL: take the likeliest action instead of sampling."""
     max_steps: Count = 10_000
     """RL: where an episode with no time limit of its own is cut off."""
+    cut_at: Count | None = None
+    """RL: cut every scored episode off here, even if the environment's own limit is longer."""
     every: Count | None = None
     """Also score every task at this interval of steps during a stage, with routing `none`."""
     routings: Annotated[list[Routing], Field(min_length=1)] | None = None

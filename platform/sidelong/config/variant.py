@@ -1,61 +1,70 @@
 """All that decides how one variant learns and is scored."""
 
-from functools import cached_property
+import copy
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from sidelong import catalog
-from sidelong.config import methods
-from sidelong.config.bayes import Bayes
-from sidelong.config.datasets import Stream
+from sidelong.config.datasets import Stream, names_a_data_set
 from sidelong.config.environments import Environment
 from sidelong.config.learning import PPO, Evaluation, Train
 from sidelong.config.parts import Base, IdentifierChoice, NetworkChoice
-from sidelong.config.values import AnyCase, Count, Ratio, Real, Section, key_name
+from sidelong.config.values import AnyCase, Count, Real, Section, key_name
+from sidelong.privacy import redacted
 
 MAX_TASKS = 1000
 
+Algorithm = Annotated[Literal["ppo", "rllib-ppo", "rllib-appo", "rllib-dqn", "rllib-sac"], AnyCase]
+
 
 class Recipe(Section):
-    """The settings that an agent carries with it, which hold no paths."""
+    """The settings that an agent carries with it."""
 
+    method: str
+    network: NetworkChoice | None = None
+    identifier: IdentifierChoice | None = None
+    memory: bool = False
+    algorithm: Algorithm = "ppo"
+    settings: dict[str, Any] = {}
+    """Those that the method declares."""
+
+    @classmethod
+    def of(cls, settings: "Settings") -> "Recipe":
+        """An option that holds a secret or a local path is left out, so a later run must give it again."""
+        options = settings.method_settings.get("options", {})
+        storable = {
+            name: value for name, value in options.items() if redacted({name: value}) == {name: value}
+        }
+        general = {name: getattr(settings, name) for name in cls.model_fields.keys() - {"settings"}}
+        return cls(**general, settings=settings.method_settings | {"options": storable})
+
+    @property
+    def networks(self) -> list[str]:
+        """The name of every network that it asks for."""
+        side_network = self.settings.get("side", {}).get("network")
+        return [NetworkChoice.model_validate(each).name for each in (self.network, side_network) if each]
+
+
+class Settings(Section):
+    tasks: list[Environment] | list[Stream]
+    """The tasks in order: environments, or one or more streams of images."""
     method: str = ""
     """A built-in name or `module:Class`. By default `side-tuning` in RL, `bayesian-pruning` on images."""
     network: NetworkChoice | None = None
     """By default `mlp`; `conv` for colour images and for pixel observations."""
     identifier: IdentifierChoice | None = None
     """By default `mixture` in MiniGrid and `subspace` elsewhere."""
-    prune: Ratio = 0.5
-    """k: the share of each variational expert's weights to remove."""
-    prune_by: Annotated[Literal["snr", "magnitude", "random"], AnyCase] = "snr"
-    """Which weights go first: those of least |μ|/σ, those of least |μ|, or any."""
-    options: dict[str, Any] = {}
-    """Settings of your own method."""
-    side: methods.Side = methods.Side()
-    bayes: Bayes = Bayes()
-    l2: methods.L2 = methods.L2()
-    ewc: methods.EWC = methods.EWC()
-    si: methods.SI = methods.SI()
-    imm: methods.IMM = methods.IMM()
-    lwf: methods.LwF = methods.LwF()
-    replay: methods.Replay = methods.Replay()
-    der: methods.DER = methods.DER()
-    packnet: methods.PackNet = methods.PackNet()
-
-    @field_validator("method")
-    @classmethod
-    def _spelling(cls, name: str) -> str:
-        return catalog.canonical(name, catalog.METHODS)
-
-
-class Settings(Recipe):
-    tasks: list[Environment] | list[Stream]
-    """The tasks in order: environments, or one or more streams of images."""
+    memory: bool = False
+    """RL: give each network a GRU that remembers the episode."""
+    algorithm: Algorithm = "ppo"
+    """RL: Sidelong's tuned PPO, or one of RLlib's own algorithms."""
+    rllib: dict[str, Any] = {}
+    """Settings of RLlib's own algorithms: see [RLlib](rllib.md)."""
     steps: Count | None = None
     """The budget of each task: environment steps (500,000 by default) or training images."""
-    threshold: Real = 0.9
-    """RL: the mean return of 100 training episodes that `steps_to_threshold` waits for."""
+    threshold: Real | None = None
+    """RL: the return that `steps_to_threshold` waits for. By default 0.9 if returns run from 0 to 1."""
     start_from: str | None = None
     """An agent to teach further: an export, an agent file, a run folder or an MLflow run id."""
     base: Base | None = None
@@ -66,6 +75,12 @@ class Settings(Recipe):
     """Compile the learner. By default from 200,000 steps a stage, or 50,000 for Bayesian classifiers."""
     checkpoint_steps: Annotated[Count, Field(ge=100)] = 500_000
     """The interval at which a long stage is saved. Environments restart then, so resuming is exact."""
+    method_settings: dict[str, Any] = Field({}, exclude=True)
+
+    @field_validator("method")
+    @classmethod
+    def _spelling(cls, name: str) -> str:
+        return catalog.canonical(name, catalog.METHODS)
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -90,15 +105,13 @@ class Settings(Recipe):
         if not self.method:
             self.__dict__["method"] = "side-tuning" if self.domain == "rl" else "bayesian-pruning"
 
-    @cached_property
-    def recipe(self) -> Recipe:
-        return Recipe.model_validate({name: getattr(self, name) for name in Recipe.model_fields})
+    def as_document(self) -> dict[str, Any]:
+        """Every setting as plain data, with the method's own at the top level, as a file has them."""
+        return self.model_dump(mode="json") | copy.deepcopy(self.method_settings)
 
-    def compiles(self, budget: int) -> bool:
-        """Compiled and eager arithmetic round differently, so this must not depend on what is cached."""
-        # Most of an eager step over a large posterior is elementwise work, which compiling fuses.
-        gains_early = self.domain == "images" and self.method == "bayesian-pruning"
-        return budget >= (50_000 if gains_early else 200_000) if self.compile is None else self.compile
+
+GENERAL_KEYS = {name: field for name, field in Settings.model_fields.items() if name != "method_settings"}
+"""The top-level keys that are not any one method's."""
 
 
 def _is_stream(entry: Any) -> bool:
@@ -106,5 +119,5 @@ def _is_stream(entry: Any) -> bool:
         keys = set(map(key_name, entry))
         return "env" not in keys and bool(keys & (Stream.model_fields.keys() - {"name", "steps"}))
     if isinstance(entry, str):
-        return bool(catalog.spelling(entry, catalog.DATASETS)) or entry.lower().endswith((".npz", "/"))
+        return names_a_data_set(entry)
     return isinstance(entry, Stream)

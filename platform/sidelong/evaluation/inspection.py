@@ -4,10 +4,10 @@ import torch
 
 from sidelong.agent.agent import Agent
 from sidelong.agent.storage import size
+from sidelong.evaluation.scores import Measure
 from sidelong.models.pruning import snr
 from sidelong.models.variational import Variational
 from sidelong.models.weights import stored, trainable
-from sidelong.streams.tasks import Measure
 
 SNR_EDGES = range(-40, 42, 2)
 """In decibels."""
@@ -16,12 +16,12 @@ SNR_EDGES = range(-40, 42, 2)
 @torch.no_grad()
 def inspect(finished: Agent, learned: Agent) -> list[Measure]:
     """Sizes come from the finished agent, and the SNR histogram from the one not yet pruned."""
-    expert = learned.experts[-1]
+    expert = learned.newest.model
     weights = trainable(expert.inner if isinstance(expert, Variational) else expert)
     figures = [("parameters", "", float(sum(weight.numel() for weight in weights.values())))]
     figures += [(name, "", value) for name, value in expert.readings().items()]
-    if finished.routed:
-        figures.append(("identifier_bytes", "", size(stored(finished.identifiers[-1]))))
+    if identifier := finished.newest.identifier:
+        figures.append(("identifier_bytes", "", size(stored(identifier))))
     if isinstance(expert, Variational):
         ratios = torch.cat([snr(*pair).flatten() for pair in zip(expert.means, expert.log_stds, strict=True)])
         decibels = (10 * ratios.log10()).clamp(SNR_EDGES[0], SNR_EDGES[-1])

@@ -11,6 +11,7 @@ import onnx
 
 from sidelong.agent import storage
 from sidelong.agent.agent import Agent
+from sidelong.agent.structure import manifest
 from sidelong.errors import SidelongError, cause
 from sidelong.export.onnx import to_onnx
 from sidelong.export.sources import fetch
@@ -35,7 +36,7 @@ def export(
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
             fresh, old = Path(scratch, "new"), Path(scratch, "old")
-            _write(agent, data, fresh, mark_unknown)
+            _write(agent, fresh, mark_unknown)
             if target.exists():
                 target.rename(old)
             try:
@@ -64,11 +65,11 @@ def _check_replaceable(target: Path) -> None:
         )
 
 
-def _write(agent: Agent, data: bytes, folder: Path, mark_unknown: bool) -> None:
+def _write(agent: Agent, folder: Path, mark_unknown: bool) -> None:
     model = to_onnx(agent, mark_unknown)
     inputs, outputs = _describe(model.graph.input), _describe(model.graph.output)
     _save_mlflow_model(model, inputs, outputs, folder)
-    (folder / store.AGENT).write_bytes(data)
+    (folder / store.AGENT).write_bytes(storage.to_bytes(agent))
     if agent.shape.acts:
         from sidelong.export.rl_module import save_rl_module
 
@@ -80,7 +81,7 @@ def _write(agent: Agent, data: bytes, folder: Path, mark_unknown: bool) -> None:
         "outputs": outputs,
         "files": sorted([MANIFEST, *(path.name for path in folder.iterdir())]),
     }
-    (folder / MANIFEST).write_text(json.dumps(details | storage.manifest(agent), indent=1))
+    (folder / MANIFEST).write_text(json.dumps(details | manifest(agent), indent=1))
 
 
 def _describe(values: Any) -> dict[str, dict[str, Any]]:

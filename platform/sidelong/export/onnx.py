@@ -13,7 +13,7 @@ from sidelong.agent.agent import Agent
 from sidelong.agent.routing import Router
 from sidelong.errors import SidelongError, cause
 from sidelong.export.gating import gate_experts
-from sidelong.models.network import blank
+from sidelong.models.inputs import blank
 
 UNKNOWN_TASK = -1
 
@@ -24,10 +24,12 @@ class _Graph(nn.Module):
         self.router, self.mark_unknown = Router(agent), mark_unknown
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, ...]:
-        logits, task, known, *rest = (
-            self.router.classify(inputs) if state is None else self.router.act(inputs, state)
-        )
-        return (logits, torch.where(known, task, UNKNOWN_TASK) if self.mark_unknown else task, *rest)
+        router = self.router
+        routed = router.classify(router.agent.encode(inputs)) if state is None else router.act(inputs, state)
+        task = router.task_of(routed.expert)
+        if self.mark_unknown:
+            task = torch.where(routed.known, task, UNKNOWN_TASK)
+        return (routed.logits, task) if routed.state is None else (routed.logits, task, routed.state)
 
 
 def to_onnx(agent: Agent, mark_unknown: bool = False) -> onnx.ModelProto:
@@ -53,7 +55,7 @@ def to_onnx(agent: Agent, mark_unknown: bool = False) -> onnx.ModelProto:
     assert converted
     model = converted.model_proto
     _drop_provenance(model)
-    if agent.routed and len(agent.tasks) > 1:
+    if len(agent.pool) > 1:
         gate_experts(model.graph)
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"

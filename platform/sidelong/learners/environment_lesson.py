@@ -1,11 +1,6 @@
 """One environment as a method sees it."""
 
-import io
-import shutil
-import tempfile
-import zipfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,108 +8,93 @@ from torch import Tensor
 
 from sidelong.agent.agent import Agent
 from sidelong.config.variant import Settings
-from sidelong.learners.rllib import tuned_ppo as rllib
+from sidelong.learners.accounts import RolloutAccounts
+from sidelong.learners.exploration import RewardShaping
+from sidelong.learners.job import Job, Journal, Outcome, play_out_limit
+from sidelong.learners.progress import Progress
 from sidelong.learners.rollout import Sampler
-from sidelong.learners.statistics import Tally
 from sidelong.methods.base import PLAIN, Training
 from sidelong.models.distributions import distribution
 from sidelong.models.model import Model
 from sidelong.seeds import derive, environment_seeds
 from sidelong.streams.environments.vector import open_environments
-from sidelong.streams.tasks import Journal, Outcome, Task
+from sidelong.streams.tasks import Task
 
 
 class EnvironmentLesson:
     def __init__(
-        self, tasks: Sequence[Task], agent: Agent, settings: Settings, journal: Journal, runners: int
+        self,
+        tasks: Sequence[Task],
+        agent: Agent,
+        settings: Settings,
+        journal: Journal,
+        env_runners: int,
+        compile: bool,
     ) -> None:
         """The last of `tasks` is the one to learn."""
-        *self._earlier, self._task = tasks
-        self._agent, self._settings, self._journal, self._runners = agent, settings, journal, runners
+        *earlier, self._task = tasks
+        self._earlier = tuple({task.name: task for task in earlier if task.name != self._task.name}.values())
+        self._agent, self._settings, self._journal = agent, settings, journal
+        self._env_runners, self._compile = env_runners, compile
         self._device = next(agent.parameters()).device
         self.size = self._task.steps
         self.distribution = distribution(agent.shape, self._task.allowed, self._device)
-        self._tally = Tally(settings.threshold, self.size)
-        self._spent, self._calls = 0, 0
-
-    def _copies(self, with_earlier: bool) -> list[tuple[Task, int]]:
-        """Joint training adds as many copies again, shared among the earlier tasks."""
-        count = self._settings.ppo.envs
-        others = {task.name: task for task in self._earlier if with_earlier and task.name != self._task.name}
-        return [(self._task, count)] + [(task, -(-count // len(others))) for task in others.values()]
+        self._progress, self._shaping = Progress(journal, self.size), RewardShaping()
+        self._budget_spent, self._calls = 0, 0
 
     def train(self, model: Model, how: Training = PLAIN) -> dict[str, Tensor]:
         self._calls += 1
-        span = range(self._spent, self._spent + max(1, round(self.size * how.share)))
-        self._spent = span.stop
-        copies = self._copies(how.with_earlier_tasks)
-        job = rllib.Job(
+        span = range(self._budget_spent, self._budget_spent + max(1, round(self.size * how.share)))
+        self._budget_spent = span.stop
+        job = Job(
             model,
             self._agent.shape,
-            self.distribution,
-            copies,
-            self._settings.ppo,
+            self._task,
             how,
             span,
-            self._settings.compiles(self.size),
-            self._runners if len(copies) == 1 else 0,
+            (*self._journal.names, str(self._calls)),
+            self._settings,
+            self._env_runners,
+            self._compile,
+            self._earlier if how.with_earlier_tasks else (),
         )
-        algorithm = rllib.build(job, self._tally)
-        try:
-            self._run(algorithm, span)
-        finally:
-            self._tally = algorithm.tally
-            algorithm.stop()
+        if self._settings.algorithm == "ppo":
+            from sidelong.learners.rllib import tuned_ppo  # RLlib is slow to import.
+
+            tuned_ppo.train(job, self._progress, self._shaping)
+        else:
+            from sidelong.learners.rllib import stock
+
+            stock.train(job, self._progress)
         return {}
 
-    def _run(self, algorithm: rllib.RolloutPPO, span: range) -> None:
-        journal, name = self._journal, str(self._calls)
-        if saved := journal.load(name):
-            _restore(algorithm, saved["rllib"])
-        for start in span[:: self._settings.checkpoint_steps]:
-            stop = min(start + self._settings.checkpoint_steps, span.stop)
-            if algorithm.tally.steps >= stop:
-                continue
-            algorithm.restart((*journal.names, name, start))
-            while (steps := algorithm.tally.steps) < stop:
-                algorithm.until = min(stop, (steps // journal.interval + 1) * journal.interval)
-                algorithm.train()
-                tally = algorithm.tally
-                readings = {"return": float(tally.recent.mean())} if tally.finished.all() else {}
-                readings |= {"loss": algorithm.loss} | algorithm.config.job.expert.readings()
-                journal.record(tally.steps, readings)
-            if stop < span.stop:
-                journal.save(name, {"rllib": _checkpoint(algorithm)})
+    def examples(self, count: int, at_most: bool = False) -> tuple[Tensor, None]:
+        latest = self._progress.latest
+        if latest is None or (len(latest) < count and not at_most):
+            latest = self._progress.latest = self._play(1 if at_most else count, latest)
+        return torch.as_tensor(latest)[torch.randperm(len(latest))[:count]].to(self._device), None
 
-    def examples(self, count: int) -> tuple[Tensor, None]:
-        """Observations from the latest rollout. Before training, one is sampled from the budget."""
-        if self._tally.latest is None:
-            names, ppo = (*self._journal.names, "examples"), self._settings.ppo
-            sampler = Sampler(self._agent.experts[-1], self.distribution, ppo.horizon, compile=False)
-            batch = open_environments(self._copies(False), environment_seeds("train", ppo.envs, *names))
-            sampler.restart(batch, derive(*names))
-            self._tally.count(sampler.sample(False), slice(None), np.random.default_rng(derive(*names)))
-            sampler.close()
-        latest = torch.as_tensor(self._tally.latest)
-        return latest[torch.randperm(len(latest))[:count]].to(self._device), None
+    def _play(self, count: int, played: np.ndarray | None) -> np.ndarray:
+        """Play on, with no learning, until there are `count` observations. The steps count as the stage's."""
+        ppo, progress = self._settings.ppo, self._progress
+        names = (*self._journal.names, "examples", *([progress.steps] if progress.steps else []))
+        sampler = Sampler(self._agent.newest.model, self.distribution, ppo.horizon, compile=False)
+        seeds = environment_seeds("train", ppo.envs, *names)
+        sampler.restart(open_environments([(self._task, ppo.envs)], seeds), derive(*names))
+        accounts = RolloutAccounts(progress, ppo.envs, np.random.default_rng(derive(*names)))
+        parts = [] if played is None else [played]
+        while sum(map(len, parts)) < count:
+            self._shaping.add_returns(accounts.add(sampler.sample(track_novelty=False)))
+            assert progress.latest is not None
+            parts.append(progress.latest)
+        accounts.close(sampler.play_out(ppo.envs, play_out_limit(self._task, self._settings)))
+        sampler.close()
+        return np.concatenate(parts)
 
     def outcome(self) -> Outcome:
-        if not self._tally.seen:
+        progress = self._progress
+        if progress.latest is None:  # The method never trained, and its identifier still needs observations.
             self.examples(1)
-        now, before = torch.from_numpy(np.concatenate(self._tally.seen, 1))
-        seen = {"clues": self._agent.clues(now, before)}
-        return Outcome(self._tally.steps, self._tally.steps_to_threshold, seen)
-
-
-def _checkpoint(algorithm: rllib.RolloutPPO) -> Tensor:
-    """RLlib's checkpoint folder as the bytes of a zip file, so that it is committed in one write."""
-    with tempfile.TemporaryDirectory() as folder:
-        inner = Path(folder, "checkpoint")
-        algorithm.save_to_path(inner)
-        return torch.from_numpy(np.fromfile(shutil.make_archive(str(inner), "zip", inner), np.uint8))
-
-
-def _restore(algorithm: rllib.RolloutPPO, archive: Tensor) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        zipfile.ZipFile(io.BytesIO(archive.numpy().tobytes())).extractall(folder)
-        algorithm.restore_from_path(folder)
+        passed = progress.episodes.first_pass(self._settings.threshold)
+        shown = self._agent.identifier_view(*progress.observations_set_aside().to(self._device))
+        return Outcome(progress.steps, len(progress.episodes), passed, shown)

@@ -5,21 +5,30 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from sidelong.accelerate.feeds import Minibatch, fastest_feed
 from sidelong.accelerate.optimiser import Optimiser, finite
 from sidelong.config.variant import Settings
+from sidelong.learners.job import Journal
 from sidelong.methods.base import PLAIN, Batch, Training
 from sidelong.models.distributions import Categorical
-from sidelong.models.model import Model, prepare_all
+from sidelong.models.model import Model
 from sidelong.seeds import derive
-from sidelong.streams.tasks import Journal
 
 Examples = tuple[Tensor, Tensor]
+"""Inputs and their labels."""
 
 
-def cross_entropy(outputs: Tensor, labels: Tensor, classes: Categorical, spread: Tensor) -> Tensor:
-    """The mean loss, with `spread` [N] of each label's probability moved to the allowed classes."""
+def cross_entropy(outputs: Tensor, labels: Tensor, classes: Categorical, smoothing: Tensor) -> Tensor:
+    """The mean loss, with `smoothing` [N] of each label's probability moved to the allowed classes."""
     log_p = classes.parameters(outputs).log_softmax(1)
-    return -((1 - spread.sum()) * log_p.gather(1, labels[:, None])[:, 0] + (spread * log_p).sum(1)).mean()
+    of_label = log_p.gather(1, labels[:, None])[:, 0]
+    return -((1 - smoothing.sum()) * of_label + (smoothing * log_p).sum(1)).mean()
+
+
+def drop_out(values: Tensor, chance: float) -> None:
+    """In place, and outside the compiled step, whose random numbers could not be seeded for each epoch."""
+    if chance and values.is_floating_point():
+        values.mul_(torch.rand_like(values).ge_(chance).div_(1 - chance))
 
 
 class ImageLesson:
@@ -31,57 +40,57 @@ class ImageLesson:
         distribution: Categorical,
         settings: Settings,
         journal: Journal,
+        compile: bool,
     ) -> None:
         self._examples, self._earlier, self._budget = examples, earlier, budget
-        self._settings, self._journal = settings, journal
+        self._settings, self._journal, self._compile = settings, journal, compile
         self.size, self.distribution = len(examples[0]), distribution
         self.steps, self._calls = 0, 0
 
-    def examples(self, count: int) -> Examples:
+    def examples(self, count: int, at_most: bool = False) -> Examples:
         inputs, labels = self._examples
         rows = torch.randperm(self.size)[:count]
         return inputs[rows], labels[rows]
 
     def train(self, model: Model, how: Training = PLAIN) -> dict[str, Tensor]:
         self._calls += 1
-        settings, journal, name = self._settings.train, self._journal, str(self._calls)
+        settings, journal, checkpoint = self._settings.train, self._journal, str(self._calls)
         parts = [self._examples, *(self._earlier() if how.with_earlier_tasks else [])]
         inputs, labels = (torch.cat(column) for column in zip(*parts, strict=True))
-        columns = [*prepare_all(model, inputs), labels]
-        size = min(settings.batch, len(labels))
-        total = max(1, round(self._budget * how.share * len(labels) / self.size / size))
+        feed = fastest_feed(model, inputs_repeat=False)
+        feed.load(inputs)
         allowed = (self.distribution.mask == 0).float()
-        spread = settings.smoothing * allowed / allowed.sum()
+        smoothing = settings.smoothing * allowed / allowed.sum()
 
-        def loss(*batch: Tensor) -> Tensor:
-            outputs = model.finish(*batch[:-1])
-            return how.loss(
-                cross_entropy(outputs, batch[-1], self.distribution, spread), Batch(batch[:-1], outputs)
-            )
+        def loss(rows: tuple[Tensor, ...], targets: tuple[Tensor]) -> Tensor:
+            with feed.run(model, Minibatch(rows)) as (own_inputs, outputs):
+                task_loss = cross_entropy(outputs, *targets, self.distribution, smoothing)
+                return how.loss(task_loss, Batch(own_inputs, outputs))
 
-        compile = self._settings.compiles(self._budget)
-        optimiser = Optimiser(model, loss, compile=compile, track_path=how.track_path)
-        if saved := journal.load(name):
+        optimiser = Optimiser(model, loss, compile=self._compile, track_path=how.track_path)
+        if saved := journal.load(checkpoint):
             optimiser.restore(saved)
-        start, per_epoch = self.steps, len(labels) // size
-        done = last_saved = optimiser.count
-        while done < total:  # Each epoch has its own random streams, so it can be resumed exactly.
-            torch.manual_seed(derive(*journal.names, name, done))
-            order = torch.randperm(len(labels))[: per_epoch * size].view(per_epoch, size).to(labels.device)
-            for rows in order[: total - done]:
+        batch_size = min(settings.batch, len(labels))
+        batches_per_epoch = len(labels) // batch_size
+        updates = max(1, round(self._budget * how.share * len(labels) / self.size / batch_size))
+        last_saved = optimiser.count
+        while (
+            optimiser.count < updates
+        ):  # Each epoch has its own random streams, so it can be resumed exactly.
+            torch.manual_seed(derive(*journal.names, checkpoint, optimiser.count))
+            order = torch.randperm(len(labels))[: batches_per_epoch * batch_size].view(-1, batch_size)
+            order = order[: updates - optimiser.count].to(labels.device)
+            for rows, minibatch in zip(order, feed.minibatches(order), strict=True):
                 how.prepare_step(model.train())
-                rate = settings.lr * how.rate * (1 - done / total)
-                batch = [column.index_select(0, rows) for column in columns]
-                if settings.dropout and batch[-2].is_floating_point():
-                    batch[-2].mul_(
-                        torch.rand_like(batch[-2]).ge_(settings.dropout).div_(1 - settings.dropout)
-                    )
-                latest = optimiser.step(rate, *batch)
-                done += 1
-                if done * size % journal.interval < size or done == total:
-                    journal.record(start + done * size, {"loss": finite(latest)} | model.eval().readings())
-            if (done - last_saved) * size >= self._settings.checkpoint_steps and done < total:
-                journal.save(name, optimiser.state())
-                last_saved = done
-        self.steps = start + total * size
+                drop_out(minibatch.layer_inputs, settings.dropout)
+                rate = settings.lr * how.rate * (1 - optimiser.count / updates)
+                latest = optimiser.step(rate, minibatch.rows, [labels.index_select(0, rows)])
+                seen = optimiser.count * batch_size
+                if seen % journal.interval < batch_size or optimiser.count == updates:
+                    journal.record(self.steps + seen, {"loss": finite(latest)} | model.eval().readings())
+            unsaved = (optimiser.count - last_saved) * batch_size
+            if unsaved >= self._settings.checkpoint_steps and optimiser.count < updates:
+                journal.save(checkpoint, optimiser.state())
+                last_saved = optimiser.count
+        self.steps += updates * batch_size
         return optimiser.path

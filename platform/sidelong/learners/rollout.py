@@ -8,29 +8,32 @@ import torch
 from torch import Tensor
 
 from sidelong.accelerate.compiler import Function, compiled
-from sidelong.accelerate.repeats import distinct, row_hashes
+from sidelong.accelerate.repeats import row_hashes
+from sidelong.learners.exploration import NoveltyTracker
 from sidelong.models.distributions import Distribution
-from sidelong.models.model import Model
+from sidelong.models.model import Model, State, Step
 from sidelong.streams.environments.vector import VectorEnv
 
 
 @dataclass
 class Rollout:
-    """T steps of N copies, each column [T, N, ...]. The first three have a row T too, to bootstrap from."""
+    """T steps of N copies, each field [T, N, ...]. The first two have a row T too, to bootstrap from."""
 
     observations: np.ndarray
-    hashes: np.ndarray
     outputs: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
     ended: np.ndarray
     timeouts: np.ndarray
+    own_rewards: np.ndarray
+    own_ended: np.ndarray
+    """As `Step` has them."""
     real: np.ndarray
     """False for the row after an episode's end, which holds its last observation and only resets."""
     novel: np.ndarray
     """Whether the step led to an observation that is new to its episode."""
-    returns: np.ndarray
-    """The episode's return, where it ended."""
+    first_hidden: np.ndarray
+    """[1, N, S]: the model's hidden state before the first row."""
 
     @classmethod
     def beside(cls, rollouts: Sequence["Rollout"]) -> "Rollout":
@@ -38,94 +41,125 @@ class Rollout:
             return rollouts[0]
         return cls(*(np.concatenate([getattr(r, f.name) for r in rollouts], 1) for f in fields(cls)))
 
-
-class EpisodeMemory:
-    """Which observations each copy has met in its current episode."""
-
-    def __init__(self, copies: int) -> None:
-        self._episodes = np.arange(copies, dtype=np.uint64) << np.uint64(40)
-        self._open = np.empty((2, 0), np.uint64)
-
-    def novel(self, hashes: np.ndarray, real: np.ndarray) -> np.ndarray:
-        """For hashes [T + 1, N], whether each of rows 1 to T is the first of its kind in its episode."""
-        episodes = self._episodes + np.cumsum(np.vstack([np.zeros_like(real[0]), ~real]), 0, np.uint64)
-        keys = hashes + episodes * np.uint64(0x9E3779B97F4A7C15)
-        met = np.hstack([self._open, np.stack([keys.ravel(), episodes.ravel()])])
-        first = np.zeros(met.shape[1], bool)
-        first[distinct(met[0])[0]] = True
-        self._episodes = episodes[-1]
-        current = met[1] == self._episodes[met[1] >> np.uint64(40)]
-        self._open = met[:, first & current]
-        return first[-keys.size :].reshape(keys.shape)[1:] & real
+    def of_copies(self, copies: np.ndarray) -> "Rollout":
+        return Rollout(*(getattr(self, field.name)[:, copies] for field in fields(self)))
 
 
 class Sampler:
-    def __init__(self, expert: Model, distribution: Distribution, horizon: int, compile: bool) -> None:
-        self.expert, self.distribution, self.horizon = expert, distribution, horizon
-        self._compile = compile
-        self._act: Function | None = None
-        self._batch: VectorEnv | None = None
+    """Plays a policy in a batch of environments.
 
-    def restart(self, batch: VectorEnv, seed: int) -> None:
+    Args:
+        forward: How the model is run. By default, `model.step`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        distribution: Distribution,
+        horizon: int,
+        compile: bool,
+        forward: Step | None = None,
+    ) -> None:
+        self._model, self._distribution, self._horizon = model, distribution, horizon
+        self._compile, self._forward = compile, forward or model.step
+        self._device = next(model.parameters()).device
+        self._act: Function | None = None
+        self._environments: VectorEnv | None = None
+
+    def restart(self, environments: VectorEnv, seed: int) -> np.ndarray:
+        """Begin new episodes in these environments, and return their first observations."""
         self.close()
-        self._batch, self._random = batch, torch.Generator().manual_seed(seed)
-        self._latest = batch.reset()
+        self._environments, self._random = environments, torch.Generator().manual_seed(seed)
+        self._latest = environments.reset()
         copies = len(self._latest)
-        self._ended, self._earned = np.zeros(copies, bool), np.zeros(copies)
-        self._memory = EpisodeMemory(copies)
+        self._ended, self._own_ended = np.zeros(copies, bool), np.zeros(copies, bool)
+        self._novelty = NoveltyTracker(copies)
+        self._hidden = torch.zeros(copies, self._model.state_size, device=self._device)
+        return self._latest
 
     def close(self) -> None:
-        if self._batch:
-            self._batch.close()
-        self._batch = None
+        if self._environments:
+            self._environments.close()
+        self._environments = None
 
-    def _decide(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.expert(observations)
-        return outputs, self.distribution.pick(self.distribution.parameters(outputs), noise)
+    def _decide(self, observations: Tensor, noise: Tensor, *hidden: Tensor) -> Sequence[Tensor]:
+        """The outputs, the actions and, for a recurrent model, its next hidden state."""
+        outputs, after = self._forward(observations, State(*hidden) if hidden else None)
+        actions = self._distribution.pick(self._distribution.parameters(outputs), noise)
+        return (outputs, actions) if after is None else (outputs, actions, after)
+
+    def _forgetting(self, hidden: Tensor, resets: np.ndarray) -> Tensor:
+        return hidden.masked_fill(torch.from_numpy(resets).to(self._device)[:, None], 0)
 
     @torch.no_grad()
     def sample(self, track_novelty: bool) -> Rollout:
-        assert self._batch, "restart the sampler first"
-        self.expert.eval()
-        device = next(self.expert.parameters()).device
-        observations = np.empty((self.horizon + 1, *self._latest.shape), self._latest.dtype)
+        assert self._environments, "restart the sampler first"
+        self._model.eval()
+        device, horizon = self._device, self._horizon
+        observations = np.empty((horizon + 1, *self._latest.shape), self._latest.dtype)
         observations[0] = self._latest
         rows = torch.from_numpy(observations).unbind()
-        noise = self.distribution.noise(*observations.shape[:2], generator=self._random).to(device).unbind()
+        noise = self._distribution.noise(*observations.shape[:2], generator=self._random).to(device).unbind()
+        first_hidden, hidden = self._hidden, [self._hidden] if self._model.state_size else []
         if self._act is None:
-            example = (rows[0].to(device), noise[0])
+            example = (rows[0].to(device), noise[0], *hidden)
             self._act = compiled(self._decide, example) if self._compile else self._decide
-        act, step, on_cpu = self._act, self._batch.step, device.type == "cpu"
-        outputs, steps = [], []
-        for t in range(self.horizon):
-            output, action = act(rows[t] if on_cpu else rows[t].to(device), noise[t])
-            actions = (action if on_cpu else action.cpu()).numpy()
-            observations[t + 1], *results = step(actions)
-            outputs.append(output)
-            steps.append((actions, *results))
-        outputs.append(act(rows[-1].to(device), noise[-1])[0])
+        act, step_all, on_cpu = self._act, self._environments.step, device.type == "cpu"
+        all_outputs, steps, resets = [], [], self._ended
+        for t in range(horizon):
+            outputs, chosen, *hidden = act(rows[t] if on_cpu else rows[t].to(device), noise[t], *hidden)
+            actions = (chosen if on_cpu else chosen.cpu()).numpy()
+            step = step_all(actions)
+            observations[t + 1] = step.observations
+            if hidden:
+                hidden = [self._forgetting(hidden[0], resets)]
+            resets = step.ended
+            all_outputs.append(outputs)
+            steps.append((actions, step.rewards, step.ended, step.timeouts, step.own_rewards, step.own_ended))
+        all_outputs.append(act(rows[-1].to(device), noise[-1], *hidden)[0])
 
-        actions, rewards, ended, timeouts, _, _ = map(np.array, zip(*steps, strict=True))
+        actions, rewards, ended, timeouts, own_rewards, own_ended = map(np.array, zip(*steps, strict=True))
         real = ~np.vstack([self._ended, ended[:-1]])
-        self._latest, self._ended = observations[-1], ended[-1]
-        hashes = row_hashes(observations.reshape(-1, *observations.shape[2:])).reshape(-1, real.shape[1])
-        novel = self._memory.novel(hashes, real) if track_novelty else np.zeros_like(real)
+        self._latest, self._ended, self._own_ended = observations[-1], ended[-1], own_ended[-1]
+        self._hidden = hidden[0] if hidden else self._hidden
+        novel = np.zeros_like(real)
+        if track_novelty:
+            hashes = row_hashes(observations.reshape(-1, *observations.shape[2:]))
+            novel = self._novelty.novel(hashes.reshape(observations.shape[:2]), real)
         return Rollout(
             observations,
-            hashes,
-            torch.stack(outputs).cpu().numpy(),
+            torch.stack(all_outputs).cpu().numpy(),
             actions,
             rewards.astype(np.float32),
             ended,
             timeouts,
+            own_rewards,
+            own_ended,
             real,
             novel,
-            self._returns(rewards, ended),
+            first_hidden.cpu().numpy()[None],
         )
 
-    def _returns(self, rewards: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        totals = np.vstack([np.zeros_like(self._earned), self._earned + rewards.cumsum(0, float)])
-        last_end = np.maximum.accumulate(ended * np.arange(1, len(ended) + 1)[:, None])
-        banked = np.take_along_axis(totals, np.vstack([np.zeros_like(last_end[0]), last_end]), 0)
-        self._earned = totals[-1] - banked[-1]
-        return totals[1:] - banked[:-1]
+    @torch.no_grad()
+    def play_out(self, copies: int, step_limit: int) -> np.ndarray:
+        """Play the open episodes of the first so many copies to their ends, with no learning.
+
+        Returns what more each earned, or NaN where none was open. Restart the sampler afterwards.
+        """
+        assert self._environments, "restart the sampler first"
+        earned = np.where(self._own_ended[:copies], np.nan, 0.0)
+        playing = np.flatnonzero(~self._own_ended[:copies])
+        observations, resets, hidden = self._latest[playing], self._ended[playing], self._hidden[playing]
+        for _ in range(step_limit):
+            if not len(playing):
+                break
+            noise = self._distribution.noise(len(playing), generator=self._random).to(self._device)
+            inputs = torch.from_numpy(observations).to(self._device)
+            _, actions, *after = self._decide(inputs, noise, *([hidden] if self._model.state_size else []))
+            step = self._environments.step(actions.cpu().numpy(), playing)
+            earned[playing] += step.own_rewards
+            going = ~step.own_ended
+            if after:
+                hidden = self._forgetting(after[0], resets)[going]
+            playing, observations, resets = playing[going], step.observations[going], step.ended[going]
+        return earned

@@ -1,30 +1,65 @@
 """Variational experts pruned by SNR: Algorithm 1 of the identifier paper, and its twin for RL."""
 
-from typing import cast
+from __future__ import annotations
 
-from sidelong.agent.agent import Agent
+from typing import TYPE_CHECKING, Annotated, Literal, cast
+
+from sidelong.config.bayes import Bayes
+from sidelong.config.values import AnyCase, Ratio
 from sidelong.methods.base import Lesson, Training
-from sidelong.methods.plain import centre_features, over_frozen_bottom
-from sidelong.methods.side_tuning import SideTuning, blend_of
-from sidelong.models.model import Model
-from sidelong.models.network import Network
-from sidelong.models.pruning import prune
-from sidelong.models.variational import Variational
+from sidelong.methods.plain import centre_features
+from sidelong.methods.side_tuning import SideTuning
+
+if TYPE_CHECKING:
+    from sidelong.agent.agent import Agent
+    from sidelong.config.variant import Settings as Experiment
+    from sidelong.models.model import Model
+    from sidelong.models.network import Network
+    from sidelong.shapes import Shape
 
 
 class BayesianPruning(SideTuning):
-    """On images an expert is a top over the first task's bottom; in RL it is a side network."""
+    """On images an expert is a head over the first task's encoder; in RL it is a side network."""
+
+    class Settings(SideTuning.Settings):
+        bayes: Bayes = Bayes()
+        prune: Ratio = 0.5
+        """k: the share of each variational expert's weights to remove."""
+        prune_by: Annotated[Literal["snr", "magnitude", "random"], AnyCase] = "snr"
+        """Which weights go first: those of least |μ|/σ, those of least |μ|, or any."""
+
+    first_stage_reads = ("bayes",)
+    finish_reads = ("prune", "prune_by")
+
+    def unused_settings(self, experiment: Experiment, shape: Shape | None) -> dict[str, str]:
+        if experiment.domain == "images":
+            unused = {"side": "bayesian-pruning has no side networks on images"}
+        else:
+            unused = {"side.defer": "under a prior no weight stays untouched, so none is free to defer with"}
+        if self.settings.bayes.prior != "mixture":
+            unused["bayes.narrow_std"] = "only `bayes.prior: mixture` has a narrow part"
+        return unused
+
+    def compiles_from(self, experiment: Experiment) -> int:
+        """Most of an eager step over a large posterior is elementwise work, which compiling fuses."""
+        return 50_000 if experiment.domain == "images" else super().compiles_from(experiment)
 
     def expert(self, agent: Agent) -> Model:
+        from sidelong.models.blend import blend_of
+        from sidelong.models.network import over_frozen_encoder
+        from sidelong.models.variational import Variational
+
         if agent.shape.acts:
             expert = super().expert(agent)
             return Variational(expert, self.settings.bayes) if blend_of(expert) else expert
         if not agent.experts:
             return Variational(agent.network(), self.settings.bayes)
-        base = cast(Network, agent.experts[0].inner)
-        return Variational(over_frozen_bottom(base, agent), self.settings.bayes)
+        base = cast("Network", agent.experts[0].inner)
+        return Variational(over_frozen_encoder(base, agent.network_shape), self.settings.bayes)
 
     def learn(self, expert: Model, agent: Agent, lesson: Lesson) -> None:
+        from sidelong.models.variational import Variational
+
         self.initialise(expert, agent, lesson)
         if isinstance(expert, Variational):
             centre_features(expert.inner, agent, lesson)
@@ -34,6 +69,9 @@ class BayesianPruning(SideTuning):
             lesson.train(expert)
 
     def finish(self, agent: Agent) -> None:
-        for expert, stage in zip(agent.experts, agent.stages, strict=True):
-            if isinstance(expert, Variational):
-                prune(expert, stage.recipe.prune, stage.recipe.prune_by, spare=["bottom."])
+        from sidelong.models.pruning import prune
+        from sidelong.models.variational import Variational
+
+        for stage in agent.stages:  # An earlier run may have pruned its stages by another k.
+            if stage.expert is not None and isinstance(model := agent.pool[stage.expert].model, Variational):
+                prune(model, stage.recipe.settings["prune"], stage.recipe.settings["prune_by"], ["encoder."])

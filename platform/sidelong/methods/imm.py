@@ -1,13 +1,21 @@
 """Incremental moment matching (Lee et al. 2017)."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
 
-from sidelong.agent.agent import Agent
-from sidelong.methods.base import Lesson, Method, Training
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from sidelong.config.values import AnyCase, Fraction, Positive, Ratio, Section, Weight
+from sidelong.methods.base import Lesson, Method, MethodSettings, Training
 from sidelong.methods.regularisers import fisher, l2_anchor
-from sidelong.models.model import Model
-from sidelong.models.weights import assign, call_with, snapshot, trainable
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from sidelong.agent.agent import Agent
+    from sidelong.models.model import Model
+
+
+FISHER_SAMPLES = 512
 
 
 def match_moments(weights: Tensor, shares: Tensor, precisions: Tensor | None = None) -> Tensor:
@@ -18,58 +26,66 @@ def match_moments(weights: Tensor, shares: Tensor, precisions: Tensor | None = N
     return (shares * weights).sum(0) / shares.sum(0)
 
 
-class DropTransfer(Model):
-    """Dropout towards the last task's weights instead of towards zero, one unit at a time."""
-
-    def __init__(self, inner: Model, chance: float) -> None:
-        super().__init__()
-        self.inner, self.chance, self.start = inner, chance, snapshot(inner)
-        self.gates = {
-            name: weight.new_ones(len(weight), *[1] * (weight.ndim - 1))
-            for name, weight in self.start.items()
-            if weight.ndim > 1
-        }
-
-    def before_step(self) -> None:
-        for gate in self.gates.values():
-            gate.bernoulli_(1 - self.chance).div_(1 - self.chance)
-
-    def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.inner.prepare(inputs)
-
-    def finish(self, *prepared: Tensor) -> Tensor:
-        now = dict(self.inner.named_parameters())
-        mixed = {name: self.start[name].lerp(now[name], gate) for name, gate in self.gates.items()}
-        return call_with(self.inner, mixed, lambda: self.inner.finish(*prepared))
+class IMMSection(Section):
+    merge: Annotated[Literal["mean", "mode"], AnyCase] = "mode"
+    """Average the tasks' weights plainly, or by their Fisher information."""
+    alpha: Fraction | None = None
+    """The newest task's share of the average. By default, tasks have equal shares."""
+    l2: Weight = 0.0
+    """Strength of L2 transfer from the last task's weights."""
+    drop: Ratio = 0.0
+    """Drop transfer: the chance that a unit uses the last task's weights in a step."""
+    rate: Positive = 1.0
+    """Scales the learning rate after the first task."""
 
 
 class IMM(Method):
     """Each task starts from the last one's weights (weight transfer); the agent is their merger."""
 
+    class Settings(MethodSettings):
+        imm: IMMSection = IMMSection()
+
+    domains = ("images",)
+    first_stage_reads = ()
+    finish_reads = ("imm.merge", "imm.alpha")
+
     def learn(self, expert: Model, agent: Agent, lesson: Lesson) -> None:
+        from sidelong.models.drop_transfer import DropTransfer
+        from sidelong.models.weights import saved_buffers, snapshot
+
         settings, stage = self.settings.imm, len(agent.stages) - 1
         if stage == 0:
             lesson.train(expert)
         else:
             model = DropTransfer(expert, settings.drop) if settings.drop else expert
             lesson.train(model, Training(l2_anchor(expert, settings.l2), rate=settings.rate))
-        precisions = fisher(expert, lesson.examples(512)[0], lesson.distribution)
+        precisions = fisher(expert, lesson.examples(FISHER_SAMPLES)[0], lesson.distribution)
         for name, weight in snapshot(expert).items():
             agent.memory[f"{stage}.weight.{name}"] = weight
             agent.memory[f"{stage}.fisher.{name}"] = precisions[name]
+        for name, statistic in saved_buffers(expert).items():
+            if statistic.is_floating_point():
+                agent.memory[f"{stage}.statistic.{name}"] = statistic.clone()
 
     def finish(self, agent: Agent) -> None:
+        import torch
+
+        from sidelong.models.weights import assign, saved_buffers, trainable
+
         settings, count, expert = self.settings.imm, len(agent.stages), agent.experts[-1]
         if count == 1:
             return
         alpha = 1 / count if settings.alpha is None else settings.alpha
         shares = torch.tensor([(1 - alpha) / (count - 1)] * (count - 1) + [alpha])
+
+        def by_stage(kind: str, name: str) -> Tensor:
+            return torch.stack([agent.memory[f"{stage}.{kind}.{name}"] for stage in range(count)])
+
+        merged = {}
         for name, weight in trainable(expert).items():
-            weights, precisions = (
-                torch.stack([agent.memory[f"{stage}.{kind}.{name}"] for stage in range(count)])
-                for kind in ("weight", "fisher")
-            )
-            merged = match_moments(
-                weights, shares.to(weight), precisions if settings.merge == "mode" else None
-            )
-            assign(expert, {name: merged})
+            precisions = by_stage("fisher", name) if settings.merge == "mode" else None
+            merged[name] = match_moments(by_stage("weight", name), shares.to(weight), precisions)
+        for name, statistic in saved_buffers(expert).items():  # Such as batch normalisation's.
+            if f"0.statistic.{name}" in agent.memory:
+                merged[name] = match_moments(by_stage("statistic", name), shares.to(statistic))
+        assign(expert, merged)

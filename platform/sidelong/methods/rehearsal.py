@@ -1,34 +1,61 @@
 """Methods that keep one network's earlier outputs: on stored examples, or on the new task's."""
 
-import copy
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING
 
-from sidelong.agent.agent import Agent
-from sidelong.methods.base import Batch, Lesson, Method, Training
-from sidelong.models.distributions import EXCLUDED, Categorical
-from sidelong.models.model import Model, apply_all, prepare_all
+from sidelong.config.values import Count, Positive, Section, Weight
+from sidelong.methods.base import Batch, Lesson, Method, MethodSettings, Training
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from sidelong.agent.agent import Agent
+    from sidelong.models.model import Model
+
+
+class LwFSection(Section):
+    strength: Weight = 1.0
+    """Weight of the distillation loss."""
+    temperature: Positive = 2.0
+    """Softens both networks' outputs."""
 
 
 class LwF(Method):
     """Learning without forgetting (Li and Hoiem 2017): distils the earlier classes' outputs."""
 
+    class Settings(MethodSettings):
+        lwf: LwFSection = LwFSection()
+
+    domains = ("images",)
+
     def learn(self, expert: Model, agent: Agent, lesson: Lesson) -> None:
+        from sidelong.models.distributions import Categorical
+        from sidelong.models.model import frozen_copy
+
         if len(agent.stages) == 1:
             lesson.train(expert)
             return
-        settings, teacher = self.settings.lwf, copy.deepcopy(expert).requires_grad_(False)
-        device = next(expert.parameters()).device
-        earlier = Categorical(agent.shape, agent.allowed(len(agent.stages) - 2), device)
+        settings, teacher = self.settings.lwf, frozen_copy(expert)
+        earlier_classes = {label for stage in agent.stages[:-1] for label in stage.allowed}
+        earlier = Categorical(agent.shape, earlier_classes, next(expert.parameters()).device)
         weight = earlier.mask.new_tensor(settings.strength * settings.temperature**2)
 
         def penalty(batch: Batch) -> Tensor:
-            target = earlier.parameters(teacher.finish(*batch.prepared) / settings.temperature)
+            target = earlier.parameters(teacher(batch.inputs) / settings.temperature)
             student = earlier.parameters(batch.outputs / settings.temperature)
             return weight * earlier.divergence(target, student).mean()
 
         lesson.train(expert, Training(penalty))
+
+
+class ReplaySection(Section):
+    size: Count = 500
+    """Examples stored for each task."""
+    batch: Count = 128
+    """Stored examples in each gradient."""
+    strength: Weight = 1.0
+    """Weight of their loss."""
 
 
 class Replay(Method):
@@ -38,7 +65,17 @@ class Replay(Method):
     example was stored: behaviour cloning.
     """
 
+    class Settings(MethodSettings):
+        replay: ReplaySection = ReplaySection()
+
+    works_with_memory = False
+    first_stage_reads = ("replay.size",)
+
     def learn(self, expert: Model, agent: Agent, lesson: Lesson) -> None:
+        import torch
+
+        from sidelong.models.model import apply_all
+
         lesson.train(expert, self._rehearsal(expert, agent, lesson) if agent.memory else Training())
         inputs, labels = lesson.examples(self.settings.replay.size)
         latest = {"inputs": inputs, "targets": lesson.distribution.parameters(apply_all(expert, inputs))}
@@ -48,33 +85,49 @@ class Replay(Method):
             agent.memory[name] = torch.cat([agent.memory[name], tensor]) if name in agent.memory else tensor
 
     def _rehearsal(self, expert: Model, agent: Agent, lesson: Lesson) -> Training:
-        memory, size = agent.memory, self.settings.replay.batch
-        targets = memory["targets"]
-        columns = [targets, memory.get("labels", targets), *prepare_all(expert, memory["inputs"])]
-        batch = [column.new_empty(size, *column.shape[1:]) for column in columns]
-        strength = targets.new_tensor(self.settings.replay.strength)
+        import torch
 
-        def refill() -> None:
-            rows = torch.randint(len(targets), (size,), device=targets.device)
-            for column, part in zip(columns, batch, strict=True):
-                torch.index_select(column, 0, rows, out=part)
+        stored = {
+            name: agent.memory[name] for name in ("inputs", "targets", "labels") if name in agent.memory
+        }
+        size, count = self.settings.replay.batch, len(stored["inputs"])
+        drawn = {name: column.new_empty(size, *column.shape[1:]) for name, column in stored.items()}
+        strength = stored["targets"].new_tensor(self.settings.replay.strength)
+
+        def draw() -> None:
+            rows = torch.randint(count, (size,), device=strength.device)
+            for name, column in stored.items():
+                torch.index_select(column, 0, rows, out=drawn[name])
 
         def penalty(_: Batch) -> Tensor:
-            outputs = expert.finish(*batch[2:])
-            if "labels" not in memory:
-                return strength * lesson.distribution.divergence(batch[0], outputs).mean()
-            wrong = -lesson.distribution.log_prob(outputs, batch[1]).mean()
-            return strength * wrong + self.drift(batch[0], outputs)
+            outputs = expert(drawn["inputs"])
+            if "labels" not in drawn:
+                return strength * lesson.distribution.divergence(drawn["targets"], outputs).mean()
+            cross_entropy = -lesson.distribution.log_prob(outputs, drawn["labels"]).mean()
+            return strength * cross_entropy + self.drift(drawn["targets"], outputs)
 
-        return Training(penalty, refill)
+        return Training(penalty, before_step=draw)
 
     def drift(self, stored: Tensor, outputs: Tensor) -> Tensor | float:
+        """A further loss, for how far the logits have moved from the stored ones."""
         return 0.0
+
+
+class DERSection(Section):
+    strength: Weight = 0.1
+    """Weight of the squared error from the stored logits."""
 
 
 class DarkReplay(Replay):
     """DER++ (Buzzega et al. 2020), with the logits that each task ended on."""
 
+    class Settings(Replay.Settings):
+        der: DERSection = DERSection()
+
+    domains = ("images",)
+
     def drift(self, stored: Tensor, outputs: Tensor) -> Tensor | float:
-        errors = torch.where(stored > EXCLUDED / 2, outputs - stored, 0)
-        return self.settings.der.strength * errors.square().mean()
+        from sidelong.models.distributions import EXCLUDED
+
+        was_allowed = stored > EXCLUDED / 2
+        return self.settings.der.strength * (outputs - stored).where(was_allowed, 0).square().mean()

@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from sidelong.errors import SidelongError
 from sidelong.models.edges import Edges
-from sidelong.models.encoders import Floats
 from sidelong.models.image_models import ImageModel, Side, build_format_1
+from sidelong.models.inputs import Floats
 from sidelong.shapes import Shape
 
 EDGES = {"name": "edges"}

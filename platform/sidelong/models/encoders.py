@@ -1,44 +1,68 @@
-"""The built-in bottoms: the layers that turn inputs into features."""
+"""Encoders: the layers that turn inputs into features. The user's `network` names one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from sidelong import catalog
 from sidelong.models.grid import GridConv, OneHotLayer
+from sidelong.models.inputs import Floats, Selection, blank
 from sidelong.models.model import Model
-from sidelong.shapes import Inputs, Shape
+from sidelong.models.normaliser import Normaliser
+from sidelong.shapes import Shape
 
 
-class Floats(nn.Module):
-    """Raw inputs as float32: images as [B, C, H, W] from 0 to 1, and all else in its own shape."""
+class Encoder(Model):
+    """Raw inputs -> features [B, F], by the layers that a built-in name or `module:Name` stands for."""
 
-    divisors: Tensor
-
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, shape: Shape, name: str, options: dict[str, Any]) -> None:
         super().__init__()
-        self.inputs = inputs
-        divisors = [part.divisor for part in inputs.parts for _ in range(part.length)]
-        whole = 255.0 if inputs.kind == "image" else 1.0
-        self.register_buffer("divisors", torch.tensor(divisors or whole), persistent=False)
+        self.shape, self.name, self.options = shape, name, options
+        self.layers = catalog.build(name, catalog.NETWORKS, shape, **options)
+        self.to_floats = _to_floats(shape, self.layers)
+        with torch.no_grad():
+            self.features = int(self.eval()(blank(shape.inputs)).shape[1])
 
-    def forward(self, raw: Tensor) -> Tensor:
-        x = raw.float() / self.divisors
-        if self.inputs.kind != "image":
-            return x
-        return x[:, None] if x.ndim == 3 else x.permute(0, 3, 1, 2)
+    def arguments(self) -> dict[str, Any]:
+        return {"shape": self.shape, "name": self.name, "options": self.options}
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(self.to_floats(inputs)).flatten(1)
 
 
-class Layers(Model):
-    """Any torch module as a bottom. It is given `Floats`."""
+def _to_floats(shape: Shape, layers: nn.Module) -> nn.Module:
+    """What comes before the layers. A `Model` takes raw inputs, and any other module takes floats."""
+    if isinstance(layers, Model):
+        return nn.Identity()
+    floats = Floats(shape.inputs)
+    if not shape.normalised:
+        return floats
+    return nn.Sequential(floats, Normaliser(floats(blank(shape.inputs)).shape[1:]))
 
-    def __init__(self, inputs: Inputs, layers: nn.Module) -> None:
+
+class PartByPart(Model):
+    """For a structured observation: each grid or image has its own encoder, and the rest share an mlp."""
+
+    def __init__(self, shape: Shape, spatial: Callable[[Shape], nn.Module], width: int | None) -> None:
         super().__init__()
-        self.floats, self.layers = Floats(inputs), layers
+        self.branches = nn.ModuleList()
+        parts = shape.inputs.parts
+        for part in parts:
+            if part.kind in ("grid", "image"):
+                self._add(shape, Selection(shape.inputs, [part]), spatial)
+        if flat := [part for part in parts if part.kind not in ("grid", "image")]:
+            self._add(shape, Selection(shape.inputs, flat), lambda own: mlp(own, width))
 
-    def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        return (self.floats(inputs),)
+    def _add(self, whole: Shape, selection: Selection, make: Callable[[Shape], nn.Module]) -> None:
+        shape = replace(whole, inputs=selection.inputs)
+        layers = make(shape)
+        self.branches.append(nn.Sequential(selection, _to_floats(shape, layers), layers, nn.Flatten()))
 
-    def finish(self, *prepared: Tensor) -> Tensor:
-        return self.layers(*prepared).flatten(1)
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([branch(inputs) for branch in self.branches], 1)
 
 
 class OpenLayer(nn.Linear):
@@ -62,6 +86,8 @@ def mlp(shape: Shape, width: int | None = None) -> nn.Module:
     inputs = shape.inputs
     if inputs.kind == "grid":
         return OneHotLayer(inputs, width or 64)
+    if any(part.kind == "grid" for part in inputs.parts):
+        return PartByPart(shape, lambda part: mlp(part, width), width)
     if shape.acts:
         return nn.Sequential(nn.Flatten(), nn.Linear(inputs.size, width or 64), nn.Tanh())
     return OpenLayer(inputs.size, width or 800)
@@ -71,6 +97,8 @@ def conv(shape: Shape, width: int | None = None) -> nn.Module:
     inputs = shape.inputs
     if inputs.kind == "grid":
         return GridConv(inputs, width or 16)
+    if any(part.kind in ("grid", "image") for part in inputs.parts):
+        return PartByPart(shape, lambda part: conv(part, width), None)
     if inputs.kind != "image":
         raise ValueError(f"conv needs images or grids, not {inputs}; use mlp")
     width = width or 32

@@ -1,4 +1,4 @@
-"""Bottoms for MiniGrid's [B, H, W, 3] grids of category codes."""
+"""Encoders for MiniGrid's [B, H, W, 3] grids of category codes."""
 
 from typing import Any
 
@@ -6,22 +6,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sidelong.models.model import Model
+from sidelong.models.model import Fixed, Model
 from sidelong.models.tracing import tracing
-from sidelong.shapes import CODES, Inputs
+from sidelong.shapes import Inputs
 
 
-class HotColumns(nn.Module):
+class HotColumns(Fixed):
     """Which columns of a grid's one-hot encoding are 1: [B, H, W, 3] -> [B, 3HW]."""
 
     offsets: Tensor
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
-        cells = inputs.size // len(CODES)
-        self.columns = cells * sum(CODES)
-        starts = torch.tensor([0, *CODES[:-1]]).cumsum(0)
-        offsets = torch.arange(cells)[:, None] * sum(CODES) + starts
+        self.codes = inputs.codes
+        self.cells = inputs.size // len(self.codes)
+        self.columns = self.cells * sum(self.codes)
+        channel_starts = torch.tensor([0, *self.codes[:-1]]).cumsum(0)
+        offsets = torch.arange(self.cells)[:, None] * sum(self.codes) + channel_starts
         self.register_buffer("offsets", offsets.flatten(), persistent=False)
 
     def forward(self, grids: Tensor) -> Tensor:
@@ -68,11 +69,11 @@ class OneHotLayer(Model):
         self.bias = nn.Parameter(torch.zeros(width))
         nn.init.orthogonal_(self.weight, 2**0.5)
 
-    def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        return (self.hot(inputs),)
+    def forward(self, grids: Tensor) -> Tensor:
+        return self.preactivation(grids).tanh()
 
-    def finish(self, *prepared: Tensor) -> Tensor:
-        return (hot_product(prepared[0], self.weight) + self.bias).tanh()
+    def preactivation(self, grids: Tensor) -> Tensor:
+        return hot_product(self.hot(grids), self.weight) + self.bias
 
 
 class _MaxOverWindow(torch.autograd.Function):
@@ -96,32 +97,40 @@ def _patches(side: int) -> Tensor:
     return torch.arange(side * side).view(side, side).unfold(0, 2, 1).unfold(1, 2, 1).flatten(2)
 
 
+class _FirstPatches(Fixed):
+    """A 7x7 view's 36 patches of 2x2 cells, as floats [B, 36 x 12]."""
+
+    columns: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Patches are ordered by their place in the pooling window, so pooling is over a leading axis.
+        cells = _patches(7).view(3, 2, 3, 2, 4).permute(1, 3, 0, 2, 4).flatten()
+        self.register_buffer("columns", (cells[:, None] * 3 + torch.arange(3)).flatten(), persistent=False)
+
+    def forward(self, grids: Tensor) -> Tensor:
+        # Compiled, `gather` on the bytes is three times quicker than `index_select` on floats.
+        return grids.flatten(1).gather(1, self.columns.expand(grids.shape[0], -1)).float()
+
+
 class GridConv(Model):
     """Three 2x2 convolutions with ReLU, the first max-pooled, each as one product over patches."""
 
-    cut: Tensor
-    regroup: Tensor
+    second_patches: Tensor
 
     def __init__(self, inputs: Inputs, width: int) -> None:
         super().__init__()
         if inputs.shape != (7, 7, 3):
             raise ValueError("conv needs MiniGrid's usual 7x7 view; use mlp for other sizes")
-        # Patches are ordered by their place in the pooling window, so pooling is over a leading axis.
-        windows = _patches(7).view(3, 2, 3, 2, 4).permute(1, 3, 0, 2, 4).flatten()
-        cut = (windows[:, None] * 3 + torch.arange(3)).flatten()
-        self.register_buffer("cut", cut, persistent=False)
-        self.register_buffer("regroup", _patches(3).flatten(), persistent=False)
+        self.first_patches = _FirstPatches()
+        self.register_buffer("second_patches", _patches(3).flatten(), persistent=False)
         self.first = nn.Linear(4 * 3, width)
         self.second = nn.Linear(4 * width, 2 * width)
         self.third = nn.Linear(8 * width, 4 * width)
 
-    def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        # Compiled, `gather` on the bytes is three times quicker than `index_select` on floats.
-        return (inputs.flatten(1).gather(1, self.cut.expand(inputs.shape[0], -1)).float(),)
-
-    def finish(self, *prepared: Tensor) -> Tensor:
+    def forward(self, grids: Tensor) -> Tensor:
         width = self.first.out_features
-        x = (prepared[0].view(-1, 12) @ self.first.weight.T).view(-1, 4, 9, width)
+        x = (self.first_patches(grids).view(-1, 12) @ self.first.weight.T).view(-1, 4, 9, width)
         x = (_MaxOverWindow.apply(x) + self.first.bias).relu()
-        x = self.second(x.index_select(1, self.regroup).view(-1, 4 * width)).relu()
+        x = self.second(x.index_select(1, self.second_patches).view(-1, 4 * width)).relu()
         return self.third(x.view(-1, 8 * width)).relu()

@@ -1,28 +1,46 @@
-"""The interface of every expert: a fixed part, computed once, and a part that learns."""
+"""The interface of every model: from inputs and a state, to outputs and the next state."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 
+class State(NamedTuple):
+    """What a recurrent model remembers of B episodes."""
+
+    hidden: Tensor
+    """[B, S]. It is zeros at an episode's start."""
+    starts: Tensor | None = None
+    """[B, T], if the inputs are B sequences of T steps, one after another: where a new episode begins."""
+
+
+Step = Callable[[Tensor, State | None], tuple[Tensor, Tensor | None]]
+"""The signature of `Model.step`."""
+
+
 class Model(nn.Module):
     """Maps a batch of raw inputs to outputs [B, N].
 
-    Whatever depends on no trainable weight (an encoding, a frozen base) belongs in `prepare`, which
-    the learners call once for each rollout or data set instead of once for each gradient. Of
-    the tensors that it returns, the last is the one that the trainable layers take in.
+    A model with no memory overrides `forward`, like any torch module. One that has a memory, or is made
+    of other models that may, overrides `step` and `state_size` instead.
     """
 
-    def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        return (inputs,)
-
-    def finish(self, *prepared: Tensor) -> Tensor:
-        raise NotImplementedError
+    @property
+    def state_size(self) -> int:
+        return 0
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.finish(*self.prepare(inputs))
+        """The outputs, with each input taken as the first of an episode."""
+        if type(self).step is Model.step:
+            raise NotImplementedError(f"{type(self).__name__} must define `forward` or `step`")
+        return self.step(inputs, None)[0]
+
+    def step(self, inputs: Tensor, state: State | None) -> tuple[Tensor, Tensor | None]:
+        """The outputs, and the next hidden state [B, S] if the model has one."""
+        return self(inputs), None
 
     def before_step(self) -> None:
         """Called before each gradient, outside the compiled graph."""
@@ -32,12 +50,23 @@ class Model(nn.Module):
         return {}
 
 
-class Frozen(nn.Module):
+class Fixed(Model):
+    """A part whose output depends on its input alone, and which training never changes."""
+
+
+class Frozen(Fixed):
     """A module that takes no gradient and never enters training mode."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
-        self.inner = inner.requires_grad_(False).eval()
+        self.inner: Any = inner.requires_grad_(False).eval()
+
+    def arguments(self) -> dict[str, Any]:
+        return {"inner": self.inner}
+
+    @property
+    def state_size(self) -> int:
+        return self.inner.state_size if isinstance(self.inner, Model) else 0
 
     def train(self, mode: bool = True) -> Self:
         return self
@@ -45,26 +74,31 @@ class Frozen(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.inner(inputs)
 
+    def step(self, inputs: Tensor, state: State | None) -> tuple[Tensor, Tensor | None]:
+        return self.inner.step(inputs, state) if self.state_size else (self(inputs), None)
 
-class TopOnly(Model):
-    """A trainable top over a frozen bottom."""
 
-    centre: Tensor
+def frozen_copy(model: Model) -> Model:
+    """The model as it is now. Its fixed parts are shared and not copied, since they cannot change."""
+    shared = {id(part): part for part in model.modules() if isinstance(part, Fixed)}
+    return copy.deepcopy(model, shared).requires_grad_(False).eval()
 
-    def __init__(self, bottom: nn.Module, top: nn.Module) -> None:
-        super().__init__()
-        self.bottom, self.top = Frozen(bottom), top
-        self.register_buffer("centre", torch.tensor(0.0))
 
-    def centre_on(self, inputs: Tensor) -> None:
-        """Subtract these inputs' mean features. A bottom made for another task leaves them far off zero."""
-        self.centre = apply_all(self.bottom, inputs).mean(0)
-
-    def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        return (self.bottom(inputs) - self.centre,)
-
-    def finish(self, *prepared: Tensor) -> Tensor:
-        return self.top(*prepared)
+def step_each(
+    models: Sequence[Model], inputs: Tensor, state: State | None
+) -> tuple[list[Tensor], Tensor | None]:
+    """Step several models on the same inputs. Their hidden states lie side by side, in order."""
+    outputs, hiddens, offset = [], [], 0
+    for model in models:
+        own_state = None
+        if state is not None and model.state_size:
+            own_state = state._replace(hidden=state.hidden[:, offset : offset + model.state_size])
+            offset += model.state_size
+        output, hidden = model.step(inputs, own_state)
+        outputs.append(output)
+        if hidden is not None:
+            hiddens.append(hidden)
+    return outputs, torch.cat(hiddens, 1) if hiddens else None
 
 
 def padded(outputs: Tensor, width: int, value: float = 0.0) -> Tensor:
@@ -74,24 +108,14 @@ def padded(outputs: Tensor, width: int, value: float = 0.0) -> Tensor:
 
 
 @torch.no_grad()
-def _in_chunks(function: Callable[[Tensor], Sequence[Tensor]], inputs: Tensor, chunk: int) -> list[Tensor]:
-    """The results go straight into place, so that they are never in memory twice."""
-    if len(inputs) <= chunk:
-        return [tensor.contiguous() for tensor in function(inputs)]
-    whole: list[Tensor] = []
-    for start in range(0, len(inputs), chunk):
-        parts = function(inputs[start : start + chunk])
-        whole = whole or [part.new_empty(len(inputs), *part.shape[1:]) for part in parts]
-        for target, part in zip(whole, parts, strict=True):
-            target[start : start + chunk] = part
-    return whole
-
-
-def prepare_all(model: Model, inputs: Tensor) -> list[Tensor]:
-    """`model.prepare` on many inputs."""
-    return _in_chunks(model.prepare, inputs, 4096)
-
-
-def apply_all(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+def apply_all(function: Callable[[Tensor], Tensor], inputs: Tensor, chunk: int = 128) -> Tensor:
     """`function` on many inputs, in chunks that fit the processor's cache."""
-    return _in_chunks(lambda part: [function(part)], inputs, 128)[0]
+    first = function(inputs[:chunk])
+    if len(inputs) <= chunk:
+        return first.contiguous()
+    # The results go straight into place, so that they are never in memory twice.
+    outputs = first.new_empty(len(inputs), *first.shape[1:])
+    outputs[:chunk] = first
+    for start in range(chunk, len(inputs), chunk):
+        outputs[start : start + chunk] = function(inputs[start : start + chunk])
+    return outputs

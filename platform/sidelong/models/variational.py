@@ -2,12 +2,13 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sidelong.config.bayes import Bayes
-from sidelong.models.model import Model
+from sidelong.models.model import Model, State
 from sidelong.models.weights import call_with, trainable
 
 
@@ -43,15 +44,22 @@ class Variational(Model):
 
     prior: Tensor
 
-    def __init__(self, inner: Model, settings: Bayes) -> None:
+    def __init__(self, inner: Model, settings: Bayes, names: list[str] | None = None) -> None:
         super().__init__()
-        self.inner, self.mixture = inner, settings.prior == "mixture"
-        self.names = [name for name, weight in trainable(inner).items() if weight.ndim > 1]
+        self.inner, self.settings = inner, settings
+        self.names = names or [name for name, weight in trainable(inner).items() if weight.ndim > 1]
         start = math.log(settings.initial_std)
         self.log_stds = nn.ParameterList(torch.full_like(mean, start) for mean in self.means)
         prior = torch.tensor([settings.prior_std, settings.narrow_std])
         self.register_buffer("prior", prior, persistent=False)
         self.noises: list[Tensor] = []
+
+    def arguments(self) -> dict[str, Any]:
+        return {"inner": self.inner, "settings": self.settings, "names": self.names}
+
+    @property
+    def state_size(self) -> int:
+        return self.inner.state_size
 
     @property
     def means(self) -> list[Tensor]:
@@ -69,20 +77,17 @@ class Variational(Model):
     def sample(self) -> list[Tensor]:
         return list(map(reparameterise, self.means, self.log_stds, self.noises))
 
-    def prepare(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.inner.prepare(inputs)
+    def step(self, inputs: Tensor, state: State | None) -> tuple[Tensor, Tensor | None]:
+        return self._sampled_step(inputs, state) if self.training else self.inner.step(inputs, state)
 
-    def finish(self, *prepared: Tensor) -> Tensor:
-        return self.finish_sampled(*prepared) if self.training else self.inner.finish(*prepared)
-
-    def finish_sampled(self, *prepared: Tensor) -> Tensor:
+    def _sampled_step(self, inputs: Tensor, state: State | None) -> tuple[Tensor, Tensor | None]:
         weights = dict(zip(self.names, self.sample(), strict=True))
-        return call_with(self.inner, weights, lambda: self.inner.finish(*prepared))
+        return call_with(self.inner, weights, lambda: self.inner.step(inputs, state))
 
     def divergence(self) -> Tensor:
         """KL(posterior ‖ prior), summed over the weights."""
         wide, narrow = self.prior[0], self.prior[1]
-        if self.mixture:
+        if self.settings.prior == "mixture":
             terms = [
                 mixture_kl(w, s, wide, narrow) for w, s in zip(self.sample(), self.log_stds, strict=True)
             ]
@@ -96,11 +101,10 @@ class Variational(Model):
     @torch.no_grad()
     def draws(self, inputs: Tensor, count: int) -> Tensor:
         """Outputs [count, B, N] under weights drawn from the posterior."""
-        prepared = self.prepare(inputs)
         outputs = []
         for _ in range(count):
             self.before_step()
-            outputs.append(self.finish_sampled(*prepared))
+            outputs.append(self._sampled_step(inputs, None)[0])
         return torch.stack(outputs)
 
 

@@ -27,6 +27,11 @@ def stored(module: nn.Module) -> dict[str, Tensor]:
     return dict(first.values())
 
 
+def saved_buffers(module: nn.Module) -> dict[str, Tensor]:
+    """Those of the saved tensors that take no gradient steps, such as batch-norm statistics."""
+    return {name: tensor for name, tensor in stored(module).items() if not isinstance(tensor, nn.Parameter)}
+
+
 def assign(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     """Replace the named tensors. A buffer may change its shape, as a fitted one does."""
     own = stored(module)

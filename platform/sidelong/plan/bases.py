@@ -15,7 +15,7 @@ from sidelong.config.parts import Base
 from sidelong.errors import SidelongError, cause
 from sidelong.models.backbone import EDGES, Backbone
 from sidelong.models.image_models import describe_model, published_weights
-from sidelong.models.network import blank
+from sidelong.models.inputs import blank
 from sidelong.models.pretrained_policy import Policy
 from sidelong.models.weights import stored
 from sidelong.plan.rllib_base import is_critic, read_checkpoint

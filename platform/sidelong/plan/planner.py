@@ -4,17 +4,22 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sidelong import catalog
-from sidelong.config.variant import Settings
+from sidelong.config.variant import Recipe, Settings
 from sidelong.errors import SidelongError, cause
+from sidelong.plan import continuing
+from sidelong.plan.keys import chain, digest, identity, step_digests
 from sidelong.plan.own_code import OwnCode
-from sidelong.plan.spec import Experiment, naming
-from sidelong.plan.trials import Supplies, Trial, chain, digest, step_inputs
-from sidelong.plan.variants import Variant
+from sidelong.plan.spec import Experiment, check_keys_exist, naming
+from sidelong.plan.trials import Supplies, Trial
+from sidelong.plan.usage import method_of, used_document
+from sidelong.plan.variants import Variant, check_used, inheriting
+from sidelong.privacy import secrets_of
+from sidelong.shapes import Shape
 from sidelong.streams.tasks import Curriculum, Task
 
 if TYPE_CHECKING:
     from sidelong.agent.agent import Agent
-    from sidelong.streams.images.curriculum import Library
+    from sidelong.streams.images.library import Library
 
 _ANY_INPUT = ("subspace", "autoencoder")
 """Identifiers that can always be built. Checking them would cost the driver an import of torch."""
@@ -35,27 +40,50 @@ class Planner:
         """Seed by seed, so that an interrupted sweep has every variant on the same seeds."""
         seeds = self.experiment.outline.seeds
         by_variant = [self.of(variant, seeds) for variant in self.experiment.variants]
+        with naming(self.experiment.origin):
+            self._check_used([trials[0] for trials in by_variant])
         return [trials[index] for index in range(len(seeds)) for trials in by_variant]
 
     def of(self, variant: Variant, seeds: list[int]) -> list[Trial]:
         with naming(self.experiment.origin):
             start, agent = self._start(variant.settings)
-            settings = _continuing(variant.settings, agent) if agent else variant.settings
+            settings = inheriting(variant, agent.stages[-1].recipe).settings if agent else variant.settings
             curriculum = self._curriculum(settings, agent)
             base = self._base(settings, curriculum)
-            self._check_buildable(settings, curriculum)
-            resources = self.experiment.outline.resources
-            inputs = step_inputs(settings, curriculum, start, base, self.code, resources)
+            _check_no_stored_secret(settings)
+            self._check_buildable(settings, curriculum, base)
+            steps = step_digests(
+                settings, curriculum, start, base, self.code, self.experiment.outline.resources
+            )
+        identities = tuple(identity(task, self.code) for task in curriculum.tasks)
         return [
-            Trial(variant.name, variant.swept, seed, settings, curriculum, chain(inputs, seed), start, base)
+            Trial(
+                variant.name,
+                variant.swept,
+                seed,
+                settings,
+                curriculum,
+                chain(steps, seed),
+                start,
+                base,
+                identities,
+            )
             for seed in seeds
         ]
 
     def unscored(self, trial: Trial) -> list[str]:
         """The starting agent's tasks that this trial cannot build, and so cannot score."""
         _, agent = self._start(trial.settings)
-        scored = {task.name for task in trial.curriculum.scored}
-        return [name for name in (agent.tasks if agent else ()) if name not in scored]
+        return continuing.unscored(trial.curriculum, agent) if agent else []
+
+    def _check_used(self, trials: list[Trial]) -> None:
+        """Now that methods and spaces are known, more settings may turn out to have no effect."""
+        varied, fixed = self.experiment.varied_keys, self.experiment.fixed_keys
+        check_keys_exist([*varied, *fixed], [trial.settings.method for trial in trials])
+        check_used([*varied, *fixed], [(trial.settings, None) for trial in trials])
+        # One file may serve many environments, so it may switch off, or spell out, what some never use.
+        asked_for = [key for key in fixed if any(_is_switched_on(trial.settings, key) for trial in trials)]
+        check_used([*varied, *asked_for], [(trial.settings, trial.curriculum.shape) for trial in trials])
 
     def _start(self, settings: Settings) -> tuple[str, "Agent | None"]:
         if not settings.start_from:
@@ -67,47 +95,70 @@ class Planner:
             with naming("start_from"):
                 data, _ = sources.fetch(settings.start_from, relative_to=self.experiment.folder)
                 self._starts[settings.start_from] = self.supplies.add(data), storage.from_bytes(data)
-        return self._starts[settings.start_from]
+        start, agent = self._starts[settings.start_from]
+        if agent.shape.acts != (settings.domain == "rl"):
+            raise SidelongError("start_from: a policy cannot learn images, nor a classifier environments")
+        if settings.base:
+            raise SidelongError("base: the agent in start_from already has its base")
+        return start, agent
 
     def _curriculum(self, settings: Settings, agent: "Agent | None") -> Curriculum:
-        relevant = settings.model_dump(include={"tasks", "steps", "train", "evaluation", "start_from"})
-        key = digest(relevant, settings.method == "joint")
+        key = digest(
+            settings.model_dump(include={"tasks", "steps", "train", "evaluation", "start_from", "base"})
+        )
         if key not in self._curricula:
-            if agent and agent.shape.acts != (settings.domain == "rl"):
-                raise SidelongError("start_from: a policy cannot learn images, nor a classifier environments")
-            if settings.domain == "rl":
-                from sidelong.streams.environments.curriculum import curriculum
+            self._curricula[key] = (
+                self._environments(settings, agent)
+                if settings.domain == "rl"
+                else self._images(settings, agent)
+            )
+            _check_names(self._curricula[key].tasks)
+        curriculum = self._curricula[key]
+        if settings.domain == "rl":
+            curriculum = replace(curriculum, shape=_shape_for_algorithm(settings, curriculum.shape))
+            if (
+                method_of(settings).uses_earlier_tasks
+                and len({task.allowed for task in curriculum.scored}) > 1
+            ):
+                raise SidelongError(f"method: {settings.method} needs tasks with the same number of actions.")
+        return continuing.fitted(curriculum, agent, self.code) if agent else curriculum
 
-                made = curriculum(settings, list(agent.tasks) if agent else ())
-            else:
-                from sidelong.streams.images import curriculum as streams
+    def _environments(self, settings: Settings, agent: "Agent | None") -> Curriculum:
+        from sidelong.streams.environments.curriculum import curriculum
 
-                self._library = self._library or streams.Library(
-                    self.experiment.folder, self.supplies.datasets
-                )
-                known = (agent.classes, agent.shape.inputs.shape) if agent else ()
-                made = streams.curriculum(settings, self._library, *known)
-            _check_names(made.tasks)
-            self._curricula[key] = made
-        return _fitted(self._curricula[key], agent) if agent else self._curricula[key]
+        return curriculum(settings, list(agent.tasks) if agent else ())
 
-    def _check_buildable(self, settings: Settings, curriculum: Curriculum) -> None:
+    def _images(self, settings: Settings, agent: "Agent | None") -> Curriculum:
+        from sidelong.streams.images.curriculum import curriculum
+        from sidelong.streams.images.library import Library
+
+        self._library = self._library or Library(self.experiment.folder, self.supplies.datasets)
+        if agent is None:
+            return curriculum(settings, self._library)
+        return curriculum(settings, self._library, agent.classes, agent.shape.inputs.shape)
+
+    def _check_buildable(self, settings: Settings, curriculum: Curriculum, base: str) -> None:
         """Build two stages' parts, so that one that cannot work is refused before any training."""
-        chosen = settings.model_dump(include={"network", "identifier", "side"}, exclude_defaults=True)
+        method = method_of(settings)
+        chosen = settings.model_dump(include={"network", "identifier"}, exclude_defaults=True)
+        chosen |= method.settings.model_dump(include={"side"}, exclude_defaults=True)
         if settings.identifier and settings.identifier.name in _ANY_INPUT and not settings.identifier.options:
             del chosen["identifier"]
-        key = digest(settings.method, chosen, curriculum.shape)
-        usual = settings.method in catalog.METHODS and not chosen
-        if usual or settings.base or settings.start_from or key in self._built:
+        key = digest(settings.method, chosen, curriculum.shape, base)
+        is_usual = settings.method in catalog.METHODS and not chosen
+        if is_usual or settings.start_from or key in self._built:
             return
+        from sidelong.agent import storage
         from sidelong.agent.agent import Agent, Stage
 
-        agent = Agent(curriculum.shape)
+        agent = Agent(curriculum.shape, storage.decode(self.supplies.files[base])[1] if base else None)
         try:
             for task in curriculum.tasks[:2]:
-                agent.grow(Stage(task.name, task.allowed, curriculum.shape, settings.recipe))
-                if agent.routed:
-                    agent.add_identifier()
+                expert = method.grow(
+                    agent, Stage(task.name, task.allowed, curriculum.shape, Recipe.of(settings))
+                )
+                if method.routed:
+                    agent.new_identifier(expert)
         except Exception as error:  # Users' parts can fail in any way.
             raise SidelongError(
                 f"the method, network or identifier cannot be built: {cause(error)}"
@@ -134,27 +185,37 @@ def _check_names(tasks: tuple[Task, ...]) -> None:
             raise SidelongError(f"tasks: two different tasks are called {task.name!r}; give each a `name`")
 
 
-def _continuing(settings: Settings, agent: "Agent") -> Settings:
-    """The settings, with the agent's own method, network and identifier, which cannot change."""
-    if settings.base:
-        raise SidelongError("base: the agent in start_from already has its base")
-    inherited = {name: getattr(agent.stages[-1].recipe, name) for name in ("method", "network", "identifier")}
-    for name, value in inherited.items():
-        if name in settings.model_fields_set and getattr(settings, name) != value:
+def _check_no_stored_secret(settings: Settings) -> None:
+    """What builds a network is stored in the agent, which could not be loaded without it."""
+    document = used_document(settings)
+    for key in ("network", "identifier", "side", "base"):
+        if any(secrets_of(document.get(key))):
             raise SidelongError(
-                f"{name}: the agent in start_from has {value or 'the default'}; leave {name} out"
+                f"{key}: its options hold a secret, and would be stored in the agent. "
+                "Have your code read the secret from an environment variable."
             )
-    return settings.model_copy(update=inherited)
 
 
-def _fitted(curriculum: Curriculum, agent: "Agent") -> Curriculum:
-    if reason := agent.shape.mismatch(curriculum.shape):
-        raise SidelongError(f"start_from: the agent does not fit the tasks: {reason}")
-    if curriculum.shape.size > agent.shape.size and (
-        not agent.routed or agent.stages[-1].recipe.method == "packnet"
-    ):
-        raise SidelongError(
-            f"start_from: the agent's one network has {agent.shape.size} outputs, "
-            f"and the tasks need {curriculum.shape.size}"
-        )
-    return replace(curriculum, shape=curriculum.shape.widened(agent.shape.size))
+def _is_switched_on(settings: Settings, key: str) -> bool:
+    """Whether the key has a value other than its default, zero or false."""
+    section, _, name = key.partition(".")
+    group = getattr(settings, section, None) or getattr(method_of(settings).settings, section, None)
+    field = getattr(type(group), "model_fields", {}).get(name)
+    return field is not None and getattr(group, name) not in (field.default, 0)
+
+
+def _shape_for_algorithm(settings: Settings, shape: Shape) -> Shape:
+    if settings.algorithm == "ppo":
+        return shape
+    from sidelong.learners.rllib.settings import check
+
+    if settings.algorithm == "rllib-dqn":
+        if shape.kind != "discrete":
+            raise SidelongError("algorithm: rllib-dqn needs discrete actions; try rllib-sac")
+        shape = replace(shape, policy="q-values")
+    elif settings.algorithm == "rllib-sac":
+        if shape.kind != "continuous":
+            raise SidelongError("algorithm: rllib-sac needs continuous actions; try rllib-dqn")
+        shape = replace(shape, policy="squashed")
+    check(settings, shape)
+    return shape

@@ -6,7 +6,7 @@ import yaml
 
 from sidelong.plan.planner import Planner
 from sidelong.plan.spec import Experiment
-from sidelong.plan.variants import used_settings
+from sidelong.plan.usage import used_settings
 
 
 def preview(experiment: Experiment) -> str:

@@ -10,9 +10,10 @@ from sidelong import catalog
 from sidelong.config import dotted, reader
 from sidelong.config.plan import Outline
 from sidelong.config.values import key_name, unknown_key
-from sidelong.config.variant import Settings
+from sidelong.config.variant import GENERAL_KEYS
 from sidelong.errors import SidelongError, suggestion
 from sidelong.locations import built_in_experiments
+from sidelong.plan.usage import method_keys
 from sidelong.plan.variants import Variant, check_used, sweep, validated, variant
 from sidelong.search_path import import_from
 
@@ -31,6 +32,9 @@ class Experiment:
     """The settings that variants start from."""
     variants: list[Variant]
     """For a search, one at each end of each range."""
+    varied_keys: tuple[str, ...] = ()
+    fixed_keys: tuple[str, ...] = ()
+    """The dotted keys that are swept or searched, and those given one value. Each must have an effect."""
 
 
 @contextlib.contextmanager
@@ -87,28 +91,60 @@ def _experiment(raw: dict[str, Any], origin: str, folder: Path, overrides: dict[
         outline = validated(Outline, {k: v for k, v in document.items() if k in Outline.model_fields})
         document = {key: value for key, value in document.items() if key not in Outline.model_fields}
         if outline.search:
-            space = {dotted.tidy(key): span.extremes for key, span in outline.search.space.items()}
-            first = {key: values[0] for key, values in space.items()}
-            variants = [variant(document, first | {key: end}) for key in space for end in space[key]]
-            varied = list(space)
+            varied = {dotted.tidy(key): span.extremes for key, span in outline.search.space.items()}
+            grids = [varied]
+        else:
+            grids = [dotted.flattened(grid) for grid in outline.sweep]
+        varied_keys = [key for grid in grids for key in grid]
+        _check_known(
+            [*document, *varied_keys], [document.get("method"), *(grid.get("method") for grid in grids)]
+        )
+        if outline.search:
+            first = {key: ends[0] for key, ends in varied.items()}
+            variants = [variant(document, first | {key: end}) for key, ends in varied.items() for end in ends]
         else:
             variants = sweep(document, outline)
-            varied = [key for grid in outline.sweep for key in dotted.flattened(grid)]
-        # Choosing another method on the command line may leave the file's settings unused.
-        narrowed = any(key.partition(".")[0] in ("method", "sweep") for key in overrides)
-        check_used([*overrides, *([] if narrowed else [*varied, *dotted.flattened(document)])], variants)
-    return Experiment(origin, outline.name or Path(origin).stem, folder, outline, document, variants)
+        fixed_keys = [key for key in dotted.flattened(document) if key not in varied_keys]
+        # Choosing another method or budget on the command line may leave the file's own settings unused.
+        if any(key.partition(".")[0] in ("method", "algorithm", "sweep", "steps") for key in overrides):
+            varied_keys, fixed_keys = (
+                [],
+                [key for key in overrides if key.partition(".")[0] not in Outline.model_fields],
+            )
+        if not any(each.awaits_agent for each in variants):
+            check_used([*varied_keys, *fixed_keys], [(each.settings, None) for each in variants])
+        if outline.resources.env_runners and not any(each.settings.domain == "rl" for each in variants):
+            raise SidelongError(
+                "resources.env_runners: would have no effect, because images have no environments"
+            )
+    name = outline.name or Path(origin).stem
+    return Experiment(
+        origin, name, folder, outline, document, variants, tuple(varied_keys), tuple(fixed_keys)
+    )
+
+
+def _check_known(keys: list[str], methods: list[Any]) -> None:
+    """A file may hold the general keys, and those of the built-in methods and of any that it names."""
+    if "start_from" in keys and not any(methods):
+        return  # The agent's method may declare any key, so they are checked once it has been read.
+    names = [name for entry in methods for name in (entry if isinstance(entry, list) else [entry])]
+    own = [name for name in names if isinstance(name, str) and catalog.is_import_path(name)]
+    check_keys_exist(keys, own)
+
+
+def check_keys_exist(keys: list[str], methods: list[str]) -> None:
+    known = GENERAL_KEYS | Outline.model_fields | method_keys(methods)
+    for key in keys:
+        if (section := key.partition(".")[0]) not in known:
+            raise SidelongError(unknown_key(section, known))
 
 
 def _nested(raw: dict[str, Any]) -> dict[str, Any]:
     """Top-level keys in one spelling, with dotted ones moved into their sections."""
     document: dict[str, Any] = {}
-    known = Settings.model_fields | Outline.model_fields
     dotted.flattened(raw)
     for key in sorted(raw, key=lambda key: "." in str(key)):
         path = dotted.split(key)
-        if path[0] not in known:
-            raise SidelongError(unknown_key(str(key).partition(".")[0], known))
         if path == [key_name(key)] and path[0] in document:
             raise SidelongError(f"duplicate key {key!r}")
         document = dotted.with_value(document, path, raw[key])

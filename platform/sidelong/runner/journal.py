@@ -1,5 +1,6 @@
 """What happens inside a stage: its curves, its evaluations along the way, and its checkpoints."""
 
+import bisect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ import torch
 from torch import Tensor
 
 from sidelong.agent.storage import decode, encode
+from sidelong.evaluation.scores import Score
 from sidelong.store.folder import Folder
-from sidelong.streams.tasks import Score
 
 CURVE_POINTS = 50
 
@@ -56,6 +57,14 @@ class StageJournal:
         self.on_point(steps, readings, scores)
         self._started += time.perf_counter() - paused
 
+    def amend(self, steps: int, readings: dict[str, float]) -> None:
+        place = bisect.bisect_left(self.curve, steps, key=lambda point: point[0])
+        if place < len(self.curve) and self.curve[place][0] == steps:
+            self.curve[place] = (steps, readings | self.curve[place][1])
+        else:
+            self.curve.insert(place, (steps, readings))
+        self.on_point(steps, readings, [])
+
     def details(self) -> dict[str, Any]:
         return {"seconds": self.seconds, "curve": self.curve, "timeline": self.timeline}
 
@@ -70,6 +79,3 @@ class StageJournal:
         self.curve, self.timeline = details["curve"], details["timeline"]
         self._started = time.perf_counter() - details["seconds"]
         return tensors
-
-    def discard_checkpoints(self) -> None:
-        self.folder.remove(f"checkpoints/{self.key}")

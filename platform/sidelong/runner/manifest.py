@@ -6,7 +6,7 @@ from dataclasses import asdict
 from sidelong.formats import FORMAT
 from sidelong.plan.spec import Experiment
 from sidelong.plan.trials import Trial
-from sidelong.plan.variants import used_settings
+from sidelong.plan.usage import used_settings
 from sidelong.store.folder import Folder
 from sidelong.store.records import Entry, Run, open_if_any
 

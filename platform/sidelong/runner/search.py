@@ -10,8 +10,9 @@ from optuna import distributions
 from sidelong.config import dotted
 from sidelong.config.plan import Range, Search
 from sidelong.errors import SidelongError
+from sidelong.plan.keys import digest
 from sidelong.plan.planner import Planner
-from sidelong.plan.trials import Trial, digest
+from sidelong.plan.trials import Trial
 from sidelong.plan.variants import Variant, variant
 from sidelong.runner.events import Event
 from sidelong.runner.queue import Observer

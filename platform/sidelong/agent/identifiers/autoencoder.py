@@ -25,10 +25,10 @@ class Autoencoder(Identifier):
         return one_hot(self.hot(raw), self.hot.columns) if self.hot else super().describe(raw)
 
     def fit(self, features: Tensor, labels: Tensor | None, earlier: Sequence[Identifier]) -> None:
-        optimiser = Optimiser(self, lambda batch: -self(batch).mean())
+        optimiser = Optimiser(self, lambda batch: -self(*batch).mean())
         for step in range(self.updates):
             rows = torch.randint(len(features), (128,))
-            optimiser.step(1e-2 * (1 - step / self.updates), features[rows])
+            optimiser.step(1e-2 * (1 - step / self.updates), [features[rows]])
 
     def forward(self, features: Tensor) -> Tensor:
         return -(self.layers(features) - features).square().sum(1)

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from sidelong.models.encoders import Floats
+from sidelong.models.inputs import Floats
 from sidelong.models.model import apply_all
 from sidelong.shapes import Inputs
 

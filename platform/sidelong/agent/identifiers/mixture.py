@@ -9,7 +9,7 @@ from torch import Tensor
 from sidelong.agent.identifiers.base import Identifier
 from sidelong.agent.identifiers.clusters import cluster
 from sidelong.models.grid import HotColumns, hot_product, one_hot
-from sidelong.shapes import CODES, Inputs
+from sidelong.shapes import Inputs
 
 
 class Mixture(Identifier):
@@ -33,8 +33,8 @@ class Mixture(Identifier):
         hot, counts = features.unique(dim=0, return_counts=True)
         dense, components = one_hot(hot, self.hot.columns), len(self.log_shares)
         membership = one_hot(cluster(dense, components)[:, None], components)
-        cells = self.hot.columns // sum(CODES)
-        choices = torch.tensor([n for n in CODES for _ in range(n)] * cells, device=hot.device)
+        codes = self.hot.codes
+        choices = torch.tensor([n for n in codes for _ in range(n)] * self.hot.cells, device=hot.device)
         for _ in range(10):
             weights = membership * counts[:, None]
             totals = weights.sum(0)
