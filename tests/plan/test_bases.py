@@ -144,6 +144,11 @@ def test_weights_as_people_save_them_are_accepted(as_saved):
     assert torch.equal(backbone.model.layer4[0].conv1.weight, model.layer4[0].conv1.weight)
 
 
+def test_a_head_of_several_layers_is_not_taken_for_another_network():
+    model = timm.create_model("efficientvit_m0")
+    assert rebuilt(model.state_dict(), timm="efficientvit_m0")(RAW).shape == (2, model.num_features)
+
+
 def test_grey_images_are_seen_as_colour_and_no_band_is_lost():
     weights = calibrated(timm.create_model("test_resnet"), 32).state_dict()
 

@@ -18,8 +18,6 @@ from sidelong.models.inputs import Floats
 from sidelong.shapes import Shape
 
 EDGES = {"name": "edges"}
-EDGE_SCALE = 1.0
-"""The root mean square of the edge features. As unit vectors they are too small to learn from quickly."""
 
 
 def _resampling(before: int, after: int, interpolation: str) -> Tensor:
@@ -73,7 +71,7 @@ class _GroupChannels(nn.Module):
 
 
 class Backbone(nn.Module):
-    """Raw images -> features [B, F]. A pretrained model's are centred and scaled to unit variance.
+    """Raw images -> features [B, F] with a mean square of 1. A pretrained model's are also centred.
 
     Attributes:
         model: The network that holds the weights.
@@ -114,6 +112,6 @@ class Backbone(nn.Module):
     def forward(self, raw: Tensor) -> Tensor:
         features = self.model(self.preprocess(self.floats(raw)))
         if isinstance(self.model, Edges):
-            return features * (EDGE_SCALE * math.sqrt(features.shape[1]))
+            return features * math.sqrt(features.shape[1])
         features = functional.layer_norm(features, features.shape[1:])
         return features.unflatten(0, (-1, self.groups)).flatten(1, 2)

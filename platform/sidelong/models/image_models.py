@@ -48,11 +48,10 @@ class ImageModel(BaseModel):
         """The untrained model without its heads, and the names of the layers that were left out."""
         if self.timm:
             model = _timm().create_model(_registered(self.timm), **(self.options | {"num_classes": 0}))
-            classifier = model.pretrained_cfg.get("classifier") or ()
-            heads = (classifier,) if isinstance(classifier, str) else tuple(classifier)
+            heads = _timm_heads(model)
         else:
             model = _torchvision_builder(self.torchvision or "")(**self.options)
-            heads = (remove_last(model, (nn.Linear, nn.Conv2d)),)
+            heads = (_remove_last(model, (nn.Linear, nn.Conv2d)),)
         return model, (*heads, *_AUXILIARY_HEADS)
 
 
@@ -64,7 +63,16 @@ def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, int | float)
 
 
-def remove_last(model: nn.Module, kinds: tuple[type[nn.Module], ...]) -> str:
+def _timm_heads(model: Any) -> tuple[str, ...]:
+    """timm names a head's last layer, but may leave out the whole block around it."""
+    named = model.pretrained_cfg.get("classifier") or ()
+    classifiers = (named,) if isinstance(named, str) else tuple(named)
+    emptied = [name for name, layer in model.named_modules() if isinstance(layer, nn.Identity)]
+    blocks = [name for name in emptied if any(each.startswith(f"{name}.") for each in classifiers)]
+    return (*classifiers, *blocks)
+
+
+def _remove_last(model: nn.Module, kinds: tuple[type[nn.Module], ...]) -> str:
     """Replace the last layer of these kinds with the identity, and return its name."""
     name = [name for name, layer in model.named_modules() if isinstance(layer, kinds)][-1]
     model.set_submodule(name, nn.Identity())
@@ -188,7 +196,7 @@ def build_format_1(description: dict[str, Any]) -> tuple[nn.Module, tuple[float,
         return model, config.get("mean", IMAGENET_MEAN), config.get("std", IMAGENET_STD)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of Inception's initial weights.
         model = _torchvision_builder(description["torchvision"])()
-    remove_last(model, (nn.Linear,))
+    _remove_last(model, (nn.Linear,))
     return model, IMAGENET_MEAN, IMAGENET_STD
 
 
