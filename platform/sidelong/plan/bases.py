@@ -2,7 +2,7 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from sidelong.models.image_models import describe_model, published_weights
 from sidelong.models.inputs import blank
 from sidelong.models.pretrained_policy import Policy
 from sidelong.models.weights import stored
-from sidelong.plan.rllib_base import is_critic, read_checkpoint
+from sidelong.plan.rllib_base import read_checkpoint
 from sidelong.shapes import Shape
 
 Description = dict[str, Any]
@@ -43,6 +43,7 @@ def read_base(base: Base, shape: Shape, folder: Path) -> bytes:
 
 
 def _read_policy(base: Base, shape: Shape, folder: Path) -> tuple[Description, nn.Module]:
+    weights: Mapping[str, Tensor]
     if base.rllib:
         description, weights = read_checkpoint(folder / Path(base.rllib).expanduser())
     elif base.weights:
@@ -51,7 +52,7 @@ def _read_policy(base: Base, shape: Shape, folder: Path) -> tuple[Description, n
     else:
         raise SidelongError("a policy needs `weights`")
     policy = Policy(description, shape)
-    _load(policy.model, weights, is_spare=lambda name: bool(base.rllib) and is_critic(name))
+    _load(policy.model, weights)
     return description, policy
 
 
@@ -69,8 +70,7 @@ def _read_backbone(base: Base, shape: Shape, folder: Path) -> tuple[Description,
     weights = {
         re.sub(r"(denselayer\d+\.[a-z]+)\.([12])\.", r"\1\2.", name): weights[name] for name in weights
     }
-    heads = tuple(f"{head}." for head in backbone.heads)
-    _load(backbone.model, weights, is_spare=lambda name: name.startswith(heads))
+    _load(backbone.model, weights, backbone.heads)
     return description, backbone
 
 
@@ -89,15 +89,16 @@ def _unwrapped(weights: Mapping[str, Tensor], model: nn.Module) -> Mapping[str, 
     return weights
 
 
-def _load(model: nn.Module, weights: Mapping[str, Tensor], is_spare: Callable[[str], bool]) -> None:
-    """Give the model exactly these weights. Only the spare ones may be missing or left over."""
+def _load(model: nn.Module, weights: Mapping[str, Tensor], heads: tuple[str, ...] = ()) -> None:
+    """Give the model exactly these weights. Only those of `heads` may be missing or left over."""
     state: Any = OrderedDict(_unwrapped(weights, model))
     # MNASNet refuses weights with no version, which safetensors drops. With none for its layers, torch
     # accepts their older names, as in torchvision's published files.
     state._metadata = getattr(weights, "_metadata", {"": {"version": model._version}})
     missing, left_over = model.load_state_dict(state, strict=False)
+    spare = tuple(f"{head}." for head in heads)
     for names, fault in ((missing, "lack"), (left_over, "have layers that it has not, such as")):
-        if names := [name for name in names if not is_spare(name)]:
+        if names := [name for name in names if not name.startswith(spare)]:
             raise SidelongError(f"the weights are of another network: they {fault} {', '.join(names[:3])}")
 
 

@@ -21,7 +21,8 @@ class Classes:
         self._owned: dict[str, dict[str, int]] = {}
         """For each owner, the output of each of its classes."""
         self._built_in = set(catalog.DATASETS)
-        self._outputs_of_data: dict[str, list[int]] = {}
+        self._outputs_of_content: dict[str, dict[str, int]] = {}
+        """For each data set's digest, the output of each of its classes."""
         for name in known:
             self._append(name)
 
@@ -35,28 +36,28 @@ class Classes:
         owner = _owner(label)
         if built_in:
             self._built_in.add(owner)
-        earlier = self._outputs_of_data.get(data.digest)
-        if earlier and same is None:
-            return earlier
         own = self._own(label, data)
+        same_content = self._outputs_of_content.get(data.digest, {})
         others = {other: self._matches(other, data) for other in self._owned if other != owner}
-        others = {other: matches for other, matches in others.items() if matches.keys() - own.keys()}
+        others = {other: matches for other, matches in others.items() if matches}
+
         if same is False:
-            # A file that is run again on its own agent still says `false` about some other data set.
-            about_another = any(self._matches(other, data) for other in self._owned if other != owner)
-            if own and not earlier and not about_another:
+            # With others in view, `false` is about them, as when a file is run again on its own agent.
+            if own and not others and not same_content:
                 raise SidelongError(
                     f"tasks.same_classes: an earlier data set is also called {label}; give this one a `name`."
                 )
-            shared = {}
+            outputs = own
+        elif same is None and same_content:
+            outputs = same_content | own
         else:
-            shared = self._shared(label, data, own, others, same)
-        outputs = [
-            own[name] if name in own else shared[name] if name in shared else self._append(f"{owner}/{name}")
-            for name in data.classes
-        ]
-        self._outputs_of_data.setdefault(data.digest, outputs)
-        return outputs
+            outputs = self._shared(label, data, own, others, same) | own
+
+        for name in data.classes:
+            if name not in outputs:
+                outputs[name] = self._append(f"{owner}/{name}")
+        self._outputs_of_content.setdefault(data.digest, outputs)
+        return [outputs[name] for name in data.classes]
 
     def _append(self, full_name: str) -> int:
         owner, _, name = full_name.partition("/")

@@ -36,7 +36,9 @@ def curriculum(
     streams = [stream for stream in settings.tasks if isinstance(stream, Stream)]
     pixels = tuple(pixels or library.common_shape(streams, _base_size(settings, library.folder)))
     validating = settings.evaluation.split == "validation"
-    classes, tasks, notes = Classes(known), [], {}
+    classes = Classes(known)
+    tasks: list[Task] = []
+    notes: dict[tuple[str, str], str] = {}
     for stream in streams:
         data, label = library.get(stream, pixels), _label(stream)
         library.used[data.digest] = data
