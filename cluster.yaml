@@ -13,9 +13,14 @@ auth:
   ssh_user: ubuntu
   ssh_private_key: ~/.ssh/id_ed25519
 
-file_mounts:
-  ~/sidelong: .  # this checkout: run `ray up` from its root
-rsync_exclude: [.git, ".venv*", runs, mlruns, "mlflow.db*", __pycache__, ".*_cache"]
+file_mounts:  # Only what installs Sidelong. Run `ray up` from the checkout's root.
+  ~/sidelong/platform: platform
+  ~/sidelong/experiments: experiments
+  ~/sidelong/deploy/node.sh: deploy/node.sh
+  ~/sidelong/pyproject.toml: pyproject.toml
+  ~/sidelong/constraints.txt: constraints.txt
+  ~/sidelong/README.md: README.md
+rsync_exclude: [".env*", runs, mlruns, "mlflow.db*", __pycache__]
 
 setup_commands:
   - bash ~/sidelong/deploy/node.sh install

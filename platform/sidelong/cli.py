@@ -4,13 +4,15 @@ import gc
 import shlex
 import signal
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from sidelong import __version__
-from sidelong.errors import SidelongError
+from sidelong.errors import SidelongError, without_secrets
+from sidelong.privacy import protect, redacted_text
 
 app = typer.Typer(
     help="Continual-learning experiments on Ray. Try: sidelong run quickstart",
@@ -25,6 +27,9 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override any key, such as side.alpha=0.5."),
 ]
+Again = Annotated[
+    bool, typer.Option("--again", help="Train afresh, and keep the results so far in earlier/.")
+]
 
 
 def _overrides(pairs: list[str] | None) -> dict[str, Any]:
@@ -36,6 +41,7 @@ def _overrides(pairs: list[str] | None) -> dict[str, Any]:
         if not (equals and key.strip() and text.strip()):
             raise SidelongError(f"--set {pair}: expected KEY=VALUE.")
         values[key] = parse(text, f"--set {key}")
+    protect(values)
     return values
 
 
@@ -64,31 +70,39 @@ def run(
     address: Annotated[
         str | None, typer.Option(help="The Ray cluster to join. [default: RAY_ADDRESS, or none]")
     ] = None,
+    again: Again = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the settings, trials and shared stages.")
     ] = False,
 ) -> None:
     """Run an experiment. The same command again resumes it."""
-    from sidelong.plan import spec
+    from sidelong.runner import driver
 
-    values = _overrides(overrides)
-    _, experiments = spec.load(experiment, values)
     if dry_run:
-        from sidelong.plan.preview import preview
+        print(driver.dry_run(experiment, _overrides(overrides)))
+    else:
+        _run(experiment, out, overrides, address, again, _how_to_resume(sys.argv[1:]))
 
-        print("\n\n".join(map(preview, experiments)))
-        return
+
+def _how_to_resume(arguments: list[str]) -> str:
+    """The command itself, unless it holds a secret or a local path."""
+    resuming = [argument for argument in arguments if argument != "--again"]
+    if all(redacted_text(argument) == argument for argument in resuming):
+        return f"To resume:\n  sidelong {shlex.join(resuming)}"
+    return f"To resume, run the same command{'' if resuming == arguments else ' without --again'}."
+
+
+def _run(
+    experiment: str, out: str | None, pairs: list[str] | None, address: str | None, again: bool, hint: str
+) -> None:
     from sidelong.runner import driver
 
     try:
-        results = driver.run(experiment, out, overrides=values, address=address)
+        results = driver.run(experiment, out, overrides=_overrides(pairs), address=address, again=again)
     except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into an exit.
-        print(
-            f"\nStopped. Finished stages are kept. To resume:\n  sidelong {shlex.join(sys.argv[1:])}",
-            file=sys.stderr,
-        )
+        print(f"\nStopped. Finished stages are kept. {without_secrets(hint)}", file=sys.stderr)
         raise
-    raise typer.Exit(int(len(results.failures) > 0))
+    raise typer.Exit(1 if len(results.failures) else 0)
 
 
 @app.command("list")
@@ -171,14 +185,16 @@ def play(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Show an agent acting, and which expert it chose."""
+    from sidelong import search_path
     from sidelong.config.environments import Environment
     from sidelong.config.reader import parse
     from sidelong.export import play as player
     from sidelong.export.sources import load
     from sidelong.plan.variants import validated
 
-    task = validated(Environment, parse(env, "ENV"))
-    played = list(player.play(load(agent), task, episodes, seed, film=gif is not None))
+    task, loaded = validated(Environment, parse(env, "ENV")), load(agent)
+    search_path.import_from(Path.cwd(), *search_path.current().folders)  # ENV is named from here.
+    played = list(player.play(loaded, task, episodes, seed, film=gif is not None))
     print(*played, sep="\n")
     if gif:
         player.save_gif(played, gif)
@@ -194,29 +210,35 @@ def submit(
     address: Annotated[
         str, typer.Option(help="The cluster's dashboard, usually through a tunnel.")
     ] = "http://127.0.0.1:8265",
+    again: Again = False,
 ) -> None:
-    """Run an experiment on a cluster as a Ray job, with a copy of its file's folder."""
+    """Run an experiment on a cluster as a Ray job, with the files that it needs: 100 MiB at most."""
     from sidelong.cluster import jobs
-    from sidelong.locations import built_in_experiments
-    from sidelong.plan import spec
 
-    spec.load(experiment, _overrides(overrides))
     if "://" not in out and not out.startswith("/"):
         raise SidelongError(
             f"--out {out}: a job's own folder is deleted when it ends; give an absolute path or a URI."
         )
-    path = spec.locate(experiment)
-    own = path not in built_in_experiments().values()
-    arguments = [
-        path.name if own else path.stem,
-        "--out",
-        out,
-        *(f"--set={pair}" for pair in overrides or []),
-    ]
-    job = jobs.submit(arguments, path.resolve().parent if own else None, address)
-    print(f"Submitted {job}.")
-    print(f"Follow:  ray job logs --follow --address {address} {job}")
-    print(f"Stop:    ray job stop --address {address} {job}")
+    parcel, order = jobs.pack(jobs.Order(experiment, out, overrides or [], again), _overrides(overrides))
+    print(f"Sending {len(parcel.contents)} files, {parcel.size / 2**20:.1f} MiB.")
+    if parcel.withheld:
+        print(
+            f"Not sent, as they look like credentials: {', '.join(sorted(f.name for f in parcel.withheld))}"
+        )
+    name = jobs.submit(order, parcel, address)
+    print(f"Submitted {name}.")
+    print(without_secrets(f"Follow:  ray job logs --follow --address {address} {name}"))
+    print(without_secrets(f"Stop:    ray job stop --address {address} {name}"))
+
+
+@app.command(hidden=True)
+def job(title: Annotated[str, typer.Argument(help="What Ray's list of jobs shows.")]) -> None:
+    """What `submit` starts on the cluster."""
+    from sidelong.cluster.jobs import Order
+
+    order = Order.take()
+    hint = "To resume, submit it again" + (" without --again." if order.again else ".")
+    _run(order.experiment, order.out, order.overrides, None, order.again, hint)
 
 
 @app.command()
@@ -238,7 +260,10 @@ def main() -> None:
     try:
         app(prog_name="sidelong")
     except (SidelongError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {without_secrets(str(error))}", file=sys.stderr)
         sys.exit(2)
+    except Exception as error:  # A fault of ours or of the user's code, whose traceback is worth showing.
+        print(without_secrets("".join(traceback.format_exception(error))), end="", file=sys.stderr)
+        sys.exit(1)
     finally:
         gc.freeze()  # Otherwise exiting takes a second, to walk all that Ray and MLflow imported.

@@ -46,6 +46,7 @@ class Noting(Method):
     def learn(self, expert, agent, lesson):
         if Path("/srv/visits").is_dir():
             Path(f"/srv/visits/{socket.gethostname()}.{uuid.uuid4().hex}").touch()
+            assert Path(__file__).with_name("word.txt").read_text() == "ignored by git"
             while not Path("/srv/go").exists():
                 time.sleep(0.2)
         lesson.train(expert)
@@ -85,6 +86,8 @@ def start_host(stack, work, name, address):
 def submit_and_follow(work, names, hosts):
     Path("study").mkdir()
     Path("study/noting.py").write_text(METHOD)
+    Path("study/word.txt").write_text("ignored by git")
+    Path("study/.gitignore").write_text("*.npz\n*.txt\n")
     np.savez(
         "study/own.npz", x=np.random.default_rng(0).integers(256, size=(200, 6, 6)), y=np.arange(200) % 4
     )
@@ -169,7 +172,7 @@ def rehearse(work, workers):
     config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
     config["provider"] |= {"head_ip": addresses[0], "worker_ips": addresses[1:]}
     config["auth"] = {"ssh_user": "root", "ssh_private_key": str(work / "key")}
-    config["file_mounts"] = {"~/sidelong": str(ROOT)}
+    config["file_mounts"] = {there: str(ROOT / here) for there, here in config["file_mounts"].items()}
     Path("cluster.yaml").write_text(yaml.safe_dump(config))
     ssh = [
         "ssh",

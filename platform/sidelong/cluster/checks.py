@@ -1,6 +1,10 @@
 """What would make a sweep hang or fail on a cluster, found before it starts."""
 
+import contextlib
+import pickle
 import uuid
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -10,6 +14,9 @@ from sidelong.config.plan import Resources
 from sidelong.errors import SidelongError, cause
 from sidelong.store.folder import Folder
 
+_SCRATCH = ".scratch"
+_UNLIMITED = 10**6
+
 
 def _node_types() -> list[tuple[dict[str, float], int]]:
     """The resources of each node there is, and of each kind that the autoscaler may add, with how many."""
@@ -17,9 +24,8 @@ def _node_types() -> list[tuple[dict[str, float], int]]:
 
     nodes = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
     groups = config.node_group_configs if (config := state.get_cluster_config()) else []
-    return nodes + [
-        (dict(g.resources), g.max_count if g.max_count >= 0 else 10**6) for g in groups if g.max_count
-    ]
+    possible = [(dict(group.resources), group.max_count) for group in groups if group.max_count]
+    return nodes + [(resources, _UNLIMITED if count < 0 else count) for resources, count in possible]
 
 
 def check_resources(wanted: Resources) -> None:
@@ -38,32 +44,62 @@ def check_resources(wanted: Resources) -> None:
         )
 
 
-def check_nodes(folder: Folder) -> None:
-    """Every node must have this version of Sidelong, and see and write the run folder."""
-    marker, location = f".scratch/{uuid.uuid4().hex}", folder.location
-    folder.write(marker, b"driver")
+def is_one_machine() -> bool:
+    """Whether Ray has only the node that this process is on, for now."""
+    return sum(node["Alive"] for node in ray.nodes()) == 1
 
-    @ray.remote(num_cpus=0, max_retries=0)
-    def visit() -> str | None:
+
+class Unfit(SidelongError):
+    """A node would not run what the keys name, or would not keep what it learned."""
+
+
+class SharedFolder(NamedTuple):
+    """A run folder, with a file that the driver has put there for each node to find."""
+
+    location: str
+    marker: str
+
+    def check(self) -> None:
+        try:
+            folder = Folder(self.location)
+            if folder.read(self.marker) is None:
+                raise Unfit(
+                    f"it does not see the run folder {folder}. "
+                    "Give --out a path that all nodes share, or an s3:// URI."
+                )
+            folder.write(f"{self.marker}-{uuid.uuid4().hex}", b"worker")
+        except OSError as error:
+            raise Unfit(f"it cannot use the run folder: {cause(error)}") from error
+
+
+@contextlib.contextmanager
+def marked(folder: Folder) -> Iterator[SharedFolder]:
+    shared = SharedFolder(folder.location, f"{_SCRATCH}/{uuid.uuid4().hex}")
+    folder.write(shared.marker, b"driver")
+    try:
+        yield shared
+    finally:
+        folder.remove(_SCRATCH)
+
+
+def check_nodes(check: Callable[[], None]) -> None:
+    """Call `check` on every node there is. Each trial must call it too, for nodes that come later."""
+
+    @ray.remote(num_cpus=0, max_retries=0, max_calls=1)
+    def visit(pickled: bytes) -> None:
         import sidelong
-        from sidelong.store.folder import Folder
 
-        if sidelong.__version__ != __version__:
-            return f"has Sidelong {sidelong.__version__}, not {__version__}"
-        if Folder(location).read(marker) is None:
-            return "does not see the run folder. Give --out a path that all nodes share, or an s3:// URI"
-        Folder(location).write(f"{marker}-{uuid.uuid4().hex}", b"worker")
-        return None
+        if sidelong.__version__ != __version__:  # Then `check` may not even unpickle.
+            raise sidelong.SidelongError(f"it has Sidelong {sidelong.__version__}, not {__version__}.")
+        pickle.loads(pickled)()
 
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    visits = [
-        visit.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote()
-        for node in nodes
-    ]
+    places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+    pickled = ray.cloudpickle.dumps(check)
+    visits = [visit.options(scheduling_strategy=place).remote(pickled) for place in places]
     for node, result in zip(nodes, visits, strict=True):
         try:
-            problem = ray.get(result, timeout=120)
+            ray.get(result, timeout=120)
         except ray.exceptions.RayError as error:
-            problem = f"cannot use the run folder: {cause(getattr(error, 'cause', error))}"
-        if problem:
-            raise SidelongError(f"{folder}: node {node['NodeManagerAddress']} {problem}.")
+            reason = cause(getattr(error, "cause", error))
+            raise SidelongError(f"node {node['NodeManagerAddress']}: {reason}") from None

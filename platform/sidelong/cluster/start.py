@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import secrets
+import shutil
 import signal
 import site
 import tempfile
@@ -13,8 +14,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from sidelong.errors import SidelongError, cause
-from sidelong.locations import cache_folder
+from sidelong.locations import cache_folder, data_folder
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -24,9 +27,10 @@ QUIET = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
-NOT_SENT = ["/runs", "/mlruns", "/mlflow.db*", ".venv", "venv", ".git", "__pycache__"]
-"""What stays behind when an experiment's folder is sent to a cluster."""
 _CLUSTER_MODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+_PREFIX = "sidelong-ray-"
+_LONGEST_TEMPORARY_PATH = 16
+"""Ray's sockets lie some 90 characters below it, and a socket's path may have 107."""
 
 
 @contextlib.contextmanager
@@ -49,14 +53,12 @@ def restore_home() -> None:
 
 
 @contextlib.contextmanager
-def connected(
-    address: str | None = None, code: Path | None = None, cpus: int | None = None
-) -> Iterator[bool]:
+def connected(address: str | None = None, cpus: int | None = None) -> Iterator[bool]:
     """Ray for the length of the block. Yields whether it is a private instance on this machine.
 
     Args:
         address: The cluster to join; by default RAY_ADDRESS, or none.
-        code: A folder that the cluster's workers need.
+        cpus: The CPUs of a private instance; by default all that this process may use.
     """
     with environment(QUIET):
         import ray
@@ -66,7 +68,7 @@ def connected(
             yield False
         elif address and address != "local":
             try:
-                _join(address, code)
+                _join(address)
                 yield False
             finally:
                 ray.shutdown()
@@ -84,19 +86,42 @@ def _init(address: str, **options: Any) -> None:
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
-def _join(address: str, code: Path | None) -> None:
+def _join(address: str) -> None:
     import ray
 
     if address.startswith(("http", "ray://")):
         raise SidelongError(
             f"{address} is not a Ray head's host:port. From outside a cluster, use `sidelong submit`."
         )
-    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    sent = {"working_dir": str(code), "excludes": NOT_SENT} if code and not in_job else {}
     try:
-        _init(address, runtime_env=sent or None)
+        _init(address)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise SidelongError(f"cannot join the Ray cluster at {address}: {cause(error)}") from error
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """A driver that was killed has left its folder, and no longer holds the lock in it."""
+    for lock in parent.glob(f"{_PREFIX}*/in-use"):
+        with contextlib.suppress(OSError):  # Another driver holds the lock, or has removed the folder.
+            if lock.parent.lstat().st_uid == os.getuid():
+                with FileLock(lock.with_name("lock"), timeout=0):
+                    shutil.rmtree(lock.parent)
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[Path]:
+    """For Ray's logs, sockets and spilled objects, which Ray itself never removes."""
+    parent = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
+    if len(str(parent)) > _LONGEST_TEMPORARY_PATH:
+        parent = Path("/tmp")
+    parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(parent)
+    with (
+        tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, "lock")),
+    ):
+        Path(folder, "in-use").touch()
+        yield Path(folder)
 
 
 @contextlib.contextmanager
@@ -108,14 +133,19 @@ def _private_instance(cpus: int | None) -> Iterator[None]:
 
     cluster_mode, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     token = Path.home() / ".ray" / "auth_token"
-    with tempfile.TemporaryDirectory(prefix="sidelong-") as home, environment({_CLUSTER_MODE: "0"}):
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        private = {"HOME": home, "SIDELONG_HOME": str(Path.home()), "SIDELONG_CACHE": str(cache_folder())}
-        private |= {"PYTHONUSERBASE": site.getuserbase()}
+    with _private_folder() as home, environment({_CLUSTER_MODE: "0"}):
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        private = {
+            "HOME": str(home),
+            "SIDELONG_HOME": str(Path.home()),
+            "SIDELONG_CACHE": str(cache_folder()),
+            "SIDELONG_DATA": str(data_folder()),
+            "PYTHONUSERBASE": site.getuserbase(),
+        }
         try:
             with environment({"RAY_AUTH_TOKEN": _token(token)}):
                 with environment(private):
-                    _init("local", num_cpus=cpus or _cpus(), include_dashboard=False)
+                    _init("local", num_cpus=cpus or _cpus(), include_dashboard=False, _temp_dir=str(home))
                 yield
         finally:
             ray.shutdown()

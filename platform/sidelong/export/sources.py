@@ -1,13 +1,18 @@
 """Finding a stored agent: in an export, a file, a run folder or MLflow."""
 
+import contextlib
+import json
 import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from sidelong import search_path
 from sidelong.errors import SidelongError, cause
-from sidelong.search_path import import_from
+from sidelong.locations import working_folder
+from sidelong.privacy import redacted
+from sidelong.store import origins
 from sidelong.store.folder import Folder
 from sidelong.store.names import trial_name
 from sidelong.store.records import Run, agent_file
@@ -20,13 +25,23 @@ if TYPE_CHECKING:
 class _Candidate(NamedTuple):
     variant: str
     seed: int
-    handle: Any
+    handle: str
+    """Its agent's file in a run folder, or its run in MLflow."""
+
+
+class _Found(NamedTuple):
+    data: bytes
+    trial: str
+    run_id: str = ""
+    """Sidelong's id of the run that it is from, if that is known."""
 
 
 def load(source: str | Path, variant: str | None = None, seed: int | None = None) -> "LoadedAgent":
     """The agent in an export, an agent file, a run folder or an MLflow run. No pickle is read.
 
     Of a run's trials, the default is the lowest seed of the variant with the best label-free average.
+    Its own parts are imported from its experiment's folder, if it was run on this machine, and
+    otherwise from the working folder.
     """
     from sidelong.agent.loaded import LoadedAgent
     from sidelong.agent.storage import from_bytes
@@ -35,35 +50,74 @@ def load(source: str | Path, variant: str | None = None, seed: int | None = None
 
 
 def fetch(
-    source: str | Path, variant: str | None = None, seed: int | None = None, relative_to: Path = Path()
+    source: str | Path, variant: str | None = None, seed: int | None = None, relative_to: Path | None = None
 ) -> tuple[bytes, str]:
-    """An agent's file, and which trial it is from."""
-    import_from(Path.cwd())
-    path = relative_to / Path(source).expanduser()
+    """An agent's file, and which trial it is from. The modules that it names become importable.
+
+    Args:
+        relative_to: The folder of an experiment that starts from the agent. Its modules come first.
+    """
+    here = working_folder().resolve()
+    path = (relative_to or here) / Path(source).expanduser()
+    found = _find(str(source), path, variant, seed)
+
+    origin = origins.recall(found.run_id.encode()) if found.run_id else origins.recall(found.data)
+    folders = [here]
+    if origin:
+        origins.remember(found.data, origin)  # For an export of it.
+        folders.insert(0, origin)
+    elif path.is_dir():
+        search_path.never_import_from(path)
+        if found.run_id and here.is_relative_to(path.resolve()):
+            folders.clear()
+    if relative_to:
+        search_path.also_import_from(*folders)
+    else:
+        search_path.import_from(*folders)
+    return found.data, found.trial
+
+
+def described(data: bytes) -> list[Any]:
+    """What an agent's file says besides its tensors, read without torch."""
+    length = int.from_bytes(data[:8], "little")
+    try:
+        return [json.loads(text) for text in json.loads(data[8 : 8 + length])["__metadata__"].values()]
+    except (ValueError, KeyError, TypeError) as error:
+        raise SidelongError("start_from: its file is damaged, or is not an agent's.") from error
+
+
+def _find(source: str, path: Path, variant: str | None, seed: int | None) -> _Found:
+    if "://" in source:
+        return _from_folder(Folder(source), variant, seed)
     for file in (path / store.AGENT, path):
         if file.is_file():
-            return file.read_bytes(), str(source)
-    if path.is_dir() or "://" in str(source):
-        return _from_folder(Folder(path if path.is_dir() else source), variant, seed)
-    if re.fullmatch(r"[0-9a-f]{32}", str(source)):
-        return _from_mlflow(str(source), variant, seed)
+            return _Found(file.read_bytes(), redacted(source))
+    if path.is_dir():
+        return _from_folder(Folder(path), variant, seed)
+    if re.fullmatch(r"[0-9a-f]{32}", source):
+        with contextlib.chdir(working_folder()):  # MLflow's default store lies there.
+            return _from_mlflow(source, variant, seed)
     raise SidelongError(f"{source} is not an export, an agent file, a run folder or an MLflow run id.")
 
 
+def _variants_called(wanted: str, names: list[str]) -> list[str]:
+    """By the whole name, or by some of its values, with or without their keys."""
+    if wanted in names:
+        return [wanted]
+    words = {word.strip().lower() for word in wanted.split(",")}
+
+    def spellings(name: str) -> set[str]:
+        pairs = name.lower().split(", ")
+        return {*pairs, *(pair.partition("=")[2] for pair in pairs)}
+
+    return [name for name in names if words <= spellings(name)]
+
+
 def _choose(candidates: Sequence[_Candidate], variant: str | None, best: str, seed: int | None) -> _Candidate:
-    """A variant may be given by its name, or by some of its values if only one has them."""
     names = list(dict.fromkeys(candidate.variant for candidate in candidates))
     if not names:
         raise SidelongError("the run has no finished trial.")
-    matches = [best if best in names else names[0]]
-    if variant:
-        wanted = {word.strip().lower() for word in variant.split(",")}
-        matches = [name for name in names if name == variant] or [
-            name
-            for name in names
-            if wanted
-            <= {form for pair in name.lower().split(", ") for form in (pair, pair.partition("=")[2])}
-        ]
+    matches = _variants_called(variant, names) if variant else [best if best in names else names[0]]
     if len(matches) != 1:
         raise SidelongError(
             f"variant {variant!r} matches {len(matches)} of the finished ones: {'; '.join(names[:30])}"
@@ -74,27 +128,29 @@ def _choose(candidates: Sequence[_Candidate], variant: str | None, best: str, se
     return seeds[min(seeds) if seed is None else seed]
 
 
-def _from_folder(folder: Folder, variant: str | None, seed: int | None) -> tuple[bytes, str]:
+def _from_folder(folder: Folder, variant: str | None, seed: int | None) -> _Found:
     from sidelong.results.tables import Results
 
     run = Run.open(folder)
-    import_from(Path(run.manifest["code"]))
     files = run.store.sizes("steps")
     candidates = [_Candidate(e.variant, e.seed, agent_file(e.keys[-1])) for e in run.entries]
     best = "" if variant else next(iter(Results.of(run).headline), "")
     chosen = _choose(
         [candidate for candidate in candidates if candidate.handle in files], variant, best, seed
     )
-    return run.store.read(chosen.handle) or b"", trial_name(chosen.variant, chosen.seed)
+    data = run.store.read(chosen.handle) or b""
+    return _Found(data, trial_name(chosen.variant, chosen.seed), str(run.manifest.get("id")))
 
 
-def _from_mlflow(run_id: str, variant: str | None, seed: int | None) -> tuple[bytes, str]:
+def _from_mlflow(run_id: str, variant: str | None, seed: int | None) -> _Found:
     mlflow = store.client()
     from mlflow.exceptions import MlflowException
 
     try:
         run = mlflow.get_run(run_id)
-        runs = [run] if store.TRIAL_TAG in run.data.tags else store.children(mlflow, run)
+        is_trial = store.TRIAL_TAG in run.data.tags
+        parent = mlflow.get_run(run.data.tags[store.PARENT_TAG]) if is_trial else run
+        runs = [run] if is_trial else store.children(mlflow, run)
         candidates = [
             _Candidate(each.data.params["variant"], int(each.data.params["seed"]), each.info.run_id)
             for each in runs
@@ -105,4 +161,4 @@ def _from_mlflow(run_id: str, variant: str | None, seed: int | None) -> tuple[by
             data = Path(mlflow.download_artifacts(chosen.handle, store.AGENT, folder)).read_bytes()
     except (MlflowException, OSError) as error:
         raise SidelongError(f"cannot read MLflow run {run_id}: {cause(error)}") from error
-    return data, trial_name(chosen.variant, chosen.seed)
+    return _Found(data, trial_name(chosen.variant, chosen.seed), parent.data.tags.get(store.RUN_TAG, ""))

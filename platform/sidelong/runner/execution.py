@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,16 +12,16 @@ from rich.console import Console
 from sidelong.cluster.start import connected
 from sidelong.plan.planner import Planner
 from sidelong.plan.trials import Trial
+from sidelong.privacy import redacted_text
 from sidelong.results.tables import Results
 from sidelong.runner.events import Event
 from sidelong.runner.manifest import begin_run
 from sidelong.runner.progress import Display
-from sidelong.runner.queue import SweepQueue
+from sidelong.runner.queue import Queue, SweepQueue
 from sidelong.store.folder import Folder
-from sidelong.store.records import Run, is_finished, open_if_any
+from sidelong.store.records import Run, is_finished, latest_attempt, store_of
 
 if TYPE_CHECKING:
-    from sidelong.runner.tuning import Queue
     from sidelong.tracking.tracker import Tracker
 
 
@@ -39,12 +39,13 @@ class _Sweep:
     run: Run
     missing: list[Trial]
     stored: set[str]
+    """The keys of the steps that the run folder has."""
 
-    def heard(self, trial: Trial, event: Event) -> None:
+    def on_event(self, trial: Trial, event: Event) -> None:
         if event.failure:
             self.run.manifest["failures"][trial.id] = {"cause": event.failure, "traceback": event.traceback}
 
-    def ended(self, trial: Trial) -> None:
+    def on_end(self, trial: Trial) -> None:
         """Nothing more to note."""
 
     def tabulate(self) -> Results:
@@ -54,20 +55,20 @@ class _Sweep:
         return results
 
 
-class _Tracked(NamedTuple):
+class _TrackingObserver(NamedTuple):
     """Passes on to MLflow what trials report."""
 
     tracker: "Tracker"
 
-    def heard(self, trial: Trial, event: Event) -> None:
+    def on_event(self, trial: Trial, event: Event) -> None:
         self.tracker.add_points(trial.id, event.points)
 
-    def ended(self, trial: Trial) -> None:
+    def on_end(self, trial: Trial) -> None:
         self.tracker.end_trial(trial.id)
 
 
-def _needs(planned: Planned) -> object:
-    """Experiments with the same needs can share workers. A search waits for those before it."""
+def _worker_group(planned: Planned) -> object:
+    """Neighbours in a suite share workers if this is equal. A search waits for those before it."""
     experiment = planned.planner.experiment
     return planned.planner if experiment.outline.search else (experiment.outline.resources, experiment.folder)
 
@@ -80,68 +81,71 @@ class Executor:
     address: str | None
     out: Console
     _private: bool | None = field(default=None, init=False)
+    """Whether Ray is this process's own. None until it is needed."""
 
     def run(self, experiments: Iterable[Planned]) -> list[Results]:
-        groups = (list(group) for _, group in itertools.groupby(experiments, _needs))
+        groups = (list(group) for _, group in itertools.groupby(experiments, _worker_group))
         return [results for group in groups for results in self._run_together(group)]
 
-    def _execute(self, jobs: "list[tuple[Queue, Planner, Folder]]", early_stopping: bool = False) -> None:
-        experiment = jobs[0][1].experiment
+    def _execute(self, work: list[tuple[Queue, Planner, Folder]], early_stopping: bool = False) -> None:
         if self._private is None:
-            code = experiment.folder if any(planner.code.local for _, planner, _ in jobs) else None
-            self._private = self.stack.enter_context(connected(self.address, code))
+            self._private = self.stack.enter_context(connected(self.address))
         from sidelong.runner.tuning import Work, run_trials
 
-        work = [Work(queue, planner.supplies, folder) for queue, planner, folder in jobs]
-        run_trials(work, experiment.outline.resources, experiment.folder, self._private, early_stopping)
+        experiments = [Work(*each) for each in work]
+        resources = experiments[0].planner.experiment.outline.resources
+        run_trials(experiments, resources, self._private, early_stopping)
 
     def _search(self, planner: Planner, folder: Folder) -> tuple[list[Trial], list[dict[str, Any]]]:
+        """The winner's trials, and every candidate."""
         from sidelong.runner.search import SearchQueue
 
-        outline = planner.experiment.outline
+        outline, store = planner.experiment.outline, store_of(folder, latest_attempt(folder))
         assert outline.search
-        open_if_any(folder)
-        queue = SearchQueue(outline.search, planner, folder)
+        queue = SearchQueue(outline.search, planner, store)
         if not queue.exhausted:
             self.out.print(f"Searching {queue.remaining} candidates on validation scores.")
             with Display(self.out, queue.remaining, {}) as display:
                 queue.observers = [display]
-                self._execute([(queue, planner, folder)], outline.search.early_stopping is not None)
+                self._execute([(queue, planner, store)], outline.search.early_stopping is not None)
         winner = queue.winner()
         self.out.print(f"The winner, to be run on fresh seeds: {winner.name}")
-        return planner.of(winner, outline.seeds), queue.candidates
+        with planner.code.in_use():
+            return planner.of(winner, outline.seeds), [asdict(each) for each in queue.candidates]
 
     def _begin(self, planner: Planner, trials: list[Trial], folder: Folder) -> _Sweep:
         experiment, candidates = planner.experiment, list[dict[str, Any]]()
+        for note in dict.fromkeys(note for trial in trials for note in trial.curriculum.notes):
+            self.out.print(redacted_text(note))
         if experiment.outline.search:
             trials, candidates = self._search(planner, folder)
-        run = begin_run(folder, experiment, trials)
+        with planner.code.in_use():
+            run = begin_run(folder, experiment, trials, planner.code, self.out.print)
+            unscored = planner.unscored(trials[0])
         run.manifest["search"] = candidates
-        sizes = folder.sizes("steps")
-        stored = {Path(name).stem for name in sizes}
-        missing = [t for t in trials if not is_finished(folder, [stage.score for stage in t.stages], sizes)]
-        count = f"{len(trials)} trial{'s' * (len(trials) > 1)}"
+
+        sizes = run.store.sizes("steps")
+        missing = [
+            t for t in trials if not is_finished(run.store, [stage.score for stage in t.stages], sizes)
+        ]
+        count = "1 trial" if len(trials) == 1 else f"{len(trials)} trials"
         self.out.print(f"{experiment.name}: {count}, {len(missing)} to run, in {folder}")
-        if unscored := planner.unscored(trials[0]):
-            self.out.print(
-                f"Kept, but not scored, as the agent holds only their names: {', '.join(unscored)}"
-            )
-        return _Sweep(planner, run, missing, stored)
+        if unscored:
+            names = ", ".join(unscored)
+            self.out.print(f"Kept, but not scored, as the agent holds only their names: {names}")
+        return _Sweep(planner, run, missing, stored={Path(name).stem for name in sizes})
 
     def _run_missing(self, sweeps: list[_Sweep], trackers: "list[Tracker]") -> None:
-        if missing := [trial for sweep in sweeps for trial in sweep.missing]:
-            stored = set[str]().union(*(sweep.stored for sweep in sweeps))
-            with Display.of(self.out, missing, stored) as display:
-                self._execute(
-                    [
-                        (
-                            SweepQueue(s.missing, s.stored, [s, display, _Tracked(tracker)]),
-                            s.planner,
-                            s.run.folder,
-                        )
-                        for s, tracker in zip(sweeps, trackers, strict=True)
-                    ]
-                )
+        missing = [trial for sweep in sweeps for trial in sweep.missing]
+        if not missing:
+            return
+        stored = {key for sweep in sweeps for key in sweep.stored}
+        with Display.of(self.out, missing, stored) as display:
+            work: list[tuple[Queue, Planner, Folder]] = []
+            for sweep, tracker in zip(sweeps, trackers, strict=True):
+                queue = SweepQueue(sweep.missing, sweep.stored, [sweep, display, _TrackingObserver(tracker)])
+                work.append((queue, sweep.planner, sweep.run.store))
+            self._execute(work)
 
     def _run_together(self, group: list[Planned]) -> list[Results]:
         from sidelong.report.page import build_report, save_report

@@ -12,6 +12,7 @@ from sidelong.plan.trials import Trial
 from sidelong.runner.events import Event
 
 LINE_SECONDS = 30
+ESTIMATE_AFTER_SECONDS = 3
 
 
 def console(quiet: bool = False) -> Console:
@@ -25,7 +26,8 @@ class Display:
         self._out, self._trials, self._work = out, trials, work
         self._total, self._done, self._ended = sum(work.values()), 0, 0
         self._progress: dict[str, int] = {}
-        self._first: tuple[float, float] | None = None
+        self._first_report: tuple[float, float] | None = None
+        """Its time, and the share of the work done by then."""
         self._printed = time.monotonic()
         columns = BarColumn(), TextColumn("{task.description}", markup=False)
         self._bar = Progress(*columns, console=out, transient=True, refresh_per_second=2)
@@ -48,7 +50,7 @@ class Display:
         if self._out.is_terminal:
             self._bar.stop()
 
-    def heard(self, trial: Trial, event: Event) -> None:
+    def on_event(self, trial: Trial, event: Event) -> None:
         for key, steps in event.progress.items():
             if key in self._work:
                 self._done += steps - self._progress.get(key, 0)
@@ -57,18 +59,19 @@ class Display:
             self._out.print(f"{trial} failed: {event.failure}")
         self._show()
 
-    def ended(self, trial: Trial) -> None:
+    def on_end(self, trial: Trial) -> None:
         self._ended += 1
         self._show()
 
     def _show(self) -> None:
         now = time.monotonic()
         share = self._done / self._total if self._total else self._ended / self._trials
-        self._first = self._first or (now, share)
+        self._first_report = self._first_report or (now, share)
         text = f"{share:.0%}, {self._ended} of {self._trials} trials done"
-        since, before = self._first
-        if now - since > 3 and before < share < 1:
-            text += f", about {timedelta(seconds=round((now - since) * (1 - share) / (share - before)))} left"
+        first_time, first_share = self._first_report
+        if now - first_time > ESTIMATE_AFTER_SECONDS and first_share < share < 1:
+            share_per_second = (share - first_share) / (now - first_time)
+            text += f", about {timedelta(seconds=round((1 - share) / share_per_second))} left"
         self._bar.update(self._task, completed=share, description=text)
         if not self._out.is_terminal and now - self._printed > LINE_SECONDS:
             self._out.print(text)

@@ -8,9 +8,19 @@ from sidelong.runner.events import Event
 
 
 class Observer(Protocol):
-    def heard(self, trial: Trial, event: Event) -> None: ...
+    def on_event(self, trial: Trial, event: Event) -> None: ...
 
-    def ended(self, trial: Trial) -> None: ...
+    def on_end(self, trial: Trial) -> None: ...
+
+
+class Queue(Observer, Protocol):
+    """Hands out trials, and is told what becomes of them."""
+
+    @property
+    def exhausted(self) -> bool: ...
+
+    def next(self) -> Trial | None:
+        """A trial that can start now, if there is one."""
 
 
 class SweepQueue:
@@ -24,23 +34,24 @@ class SweepQueue:
     def exhausted(self) -> bool:
         return not self._waiting
 
-    def _needs(self, trial: Trial) -> set[str]:
+    def _steps_to_learn(self, trial: Trial) -> set[str]:
         return {stage.learn for stage in trial.stages} - self._stored
 
     def next(self) -> Trial | None:
         claimed = set[str]().union(*self._claims.values())
         for index, trial in enumerate(self._waiting):
-            if claimed.isdisjoint(needs := self._needs(trial)):
-                self._claims[trial.id] = needs
+            steps = self._steps_to_learn(trial)
+            if claimed.isdisjoint(steps):
+                self._claims[trial.id] = steps
                 return self._waiting.pop(index)
         return None
 
-    def heard(self, trial: Trial, event: Event) -> None:
+    def on_event(self, trial: Trial, event: Event) -> None:
         self._stored.update(event.stored)
         for observer in self._observers:
-            observer.heard(trial, event)
+            observer.on_event(trial, event)
 
-    def ended(self, trial: Trial) -> None:
+    def on_end(self, trial: Trial) -> None:
         self._claims.pop(trial.id, None)
         for observer in self._observers:
-            observer.ended(trial)
+            observer.on_end(trial)

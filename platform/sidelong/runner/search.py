@@ -1,7 +1,8 @@
 """Random and Optuna search on validation scores. The winner is then run like any variant."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import optuna
@@ -18,6 +19,12 @@ from sidelong.runner.events import Event
 from sidelong.runner.queue import Observer
 from sidelong.store.folder import Folder
 
+FINISHED, STOPPED_EARLY = "finished", "stopped early"
+MOST_RANDOM_DRAWS = 10
+"""TPE begins with this many independent candidates, or with half of a smaller search."""
+GUIDED_ROUNDS = 3
+"""The other candidates are drawn in at least this many rounds, each knowing the results before it."""
+
 
 def _distribution(span: Range) -> distributions.BaseDistribution:
     if span.choice:
@@ -28,39 +35,63 @@ def _distribution(span: Range) -> distributions.BaseDistribution:
     return distributions.FloatDistribution(low, high, log=span.log is not None)
 
 
+@dataclass
+class Candidate:
+    """As the search's file and run.json list it."""
+
+    variant: str
+    seed: int
+    draw: dict[str, Any]
+    """Optuna's value for each key. For a choice, it is an index."""
+    objective: float | None = None
+    status: str = STOPPED_EARLY
+
+
 class SearchQueue:
     """Proposes candidates one at a time, and keeps those that have ended in the run folder."""
 
-    def __init__(self, search: Search, planner: Planner, folder: Folder) -> None:
-        self._search, self._planner, self._folder = search, planner, folder
+    def __init__(self, search: Search, planner: Planner, store: Folder) -> None:
+        self._search, self._planner, self._store = search, planner, store
         self.observers: Sequence[Observer] = ()
         experiment = planner.experiment
-        self._seed = max(experiment.outline.seeds) + 1_000_000
-        corners = [planner.of(corner, [0])[0].id for corner in experiment.variants]
-        self._file = (
-            f"steps/{digest(corners, search.space, search.algorithm, search.early_stopping)}.search.json"
-        )
-        self.candidates: list[dict[str, Any]] = [
-            candidate
-            for candidate in folder.read_json(self._file) or []
-            if candidate["seed"] not in experiment.outline.seeds
-        ]
-        self._space = {key: _distribution(span) for key, span in search.space.items()}
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        kind = optuna.samplers.TPESampler if search.algorithm == "optuna" else optuna.samplers.RandomSampler
-        self._study = optuna.create_study(direction="maximize", sampler=kind(seed=len(self.candidates)))
-        for candidate in self.candidates:
-            if candidate["status"] == "finished":
-                known = optuna.create_trial(
-                    params=candidate["draw"], distributions=self._space, value=candidate["objective"]
-                )
-                self._study.add_trial(known)
+        seeds = experiment.outline.seeds
+        self._seed = max(seeds) + 1_000_000
+        with planner.code.in_use():
+            corners = [planner.of(corner, [0])[0].id for corner in experiment.variants]
+        key = digest(corners, search.space, search.algorithm, search.early_stopping)
+        self._file = f"steps/{key}.search.json"
+        stored = (Candidate(**candidate) for candidate in store.read_json(self._file) or [])
+        self.candidates = [candidate for candidate in stored if candidate.seed not in seeds]
         self.remaining = search.trials - len(self.candidates)
-        self._running: dict[int, tuple[optuna.Trial, dict[str, Any]]] = {}
+        self._running: dict[int, tuple[optuna.Trial, Candidate]] = {}
+        self._space = {key: _distribution(span) for key, span in search.space.items()}
+        self._random_draws = max(1, min(MOST_RANDOM_DRAWS, search.trials // 2))
+        self._study = self._resumed_study()
+
+    def _resumed_study(self) -> optuna.Study:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        seed = len(self.candidates)
+        if self._search.algorithm == "optuna":
+            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=self._random_draws)
+        else:
+            sampler = optuna.samplers.RandomSampler(seed=seed)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        for candidate in self.candidates:
+            known = optuna.create_trial(params=candidate.draw, distributions=self._space, **_told(candidate))
+            study.add_trial(known)
+        return study
 
     @property
     def exhausted(self) -> bool:
         return self.remaining <= 0
+
+    def _must_wait_for_results(self) -> bool:
+        """TPE learns only from candidates that have ended, so idle cores must not draw them all at once."""
+        ended, running = len(self.candidates), len(self._running)
+        if self._search.algorithm != "optuna" or ended + running < self._random_draws:
+            return False
+        round_size = max(1, (self._search.trials - self._random_draws) // GUIDED_ROUNDS)
+        return ended < self._random_draws or running >= round_size
 
     def _variant(self, draw: dict[str, Any], validating: bool) -> Variant:
         values = {}
@@ -72,47 +103,48 @@ class SearchQueue:
             document = dotted.with_value(document, ["evaluation", "split"], "validation")
         return variant(document, values)
 
-    def next(self) -> Trial:
+    def next(self) -> Trial | None:
+        if self._must_wait_for_results():
+            return None
         asked, number = self._study.ask(self._space), self.remaining
         self.remaining -= 1
-        made = self._variant(asked.params, validating=True)
-        trial = replace(self._planner.of(made, [self._seed])[0], swept={"candidate": number})
-        outcome = {
-            "variant": made.name,
-            "seed": self._seed,
-            "draw": asked.params,
-            "objective": None,
-            "status": "stopped early",
-        }
-        self._running[number] = asked, outcome
-        return trial
+        with self._planner.code.in_use():
+            drawn = self._variant(asked.params, validating=True)
+            (trial,) = self._planner.of(drawn, [self._seed])
+        self._running[number] = asked, Candidate(drawn.name, self._seed, asked.params)
+        return replace(trial, swept={"candidate": number})
 
-    def heard(self, trial: Trial, event: Event) -> None:
-        _, outcome = self._running[trial.swept["candidate"]]
+    def on_event(self, trial: Trial, event: Event) -> None:
+        _, candidate = self._running[trial.swept["candidate"]]
         if event.failure:
-            outcome["status"] = f"failed: {event.failure}"
+            candidate.status = f"failed: {event.failure}"
         elif event.objective:
-            outcome["objective"] = event.objective[1]
-            outcome["status"] = "finished" if event.finished else "stopped early"
+            _, candidate.objective = event.objective
+            candidate.status = FINISHED if event.finished else STOPPED_EARLY
         for observer in self.observers:
-            observer.heard(trial, event)
+            observer.on_event(trial, event)
 
-    def ended(self, trial: Trial) -> None:
-        asked, outcome = self._running.pop(trial.swept["candidate"])
-        if outcome["status"] == "finished":
-            self._study.tell(asked, outcome["objective"])
-        else:
-            self._study.tell(asked, state=optuna.trial.TrialState.PRUNED)
-        self.candidates.append(outcome)
-        self._folder.write_json(self._file, self.candidates)
+    def on_end(self, trial: Trial) -> None:
+        asked, candidate = self._running.pop(trial.swept["candidate"])
+        told = _told(candidate)
+        self._study.tell(asked, told["value"], told["state"])
+        self.candidates.append(candidate)
+        self._store.write_json(self._file, [asdict(each) for each in self.candidates])
         for observer in self.observers:
-            observer.ended(trial)
+            observer.on_end(trial)
 
     def winner(self) -> Variant:
-        finished = [candidate for candidate in self.candidates if candidate["status"] == "finished"]
+        finished = [candidate for candidate in self.candidates if candidate.status == FINISHED]
         if not finished:
-            self._folder.remove(self._file)
-            raise SidelongError(f"search: no candidate finished. The last {self.candidates[-1]['status']}")
-        return self._variant(
-            max(finished, key=lambda candidate: candidate["objective"])["draw"], validating=False
-        )
+            self._store.remove(self._file)
+            raise SidelongError(f"search: no candidate finished. The last {self.candidates[-1].status}")
+        best = max(finished, key=attrgetter("objective"))
+        with self._planner.code.in_use():
+            return self._variant(best.draw, validating=False)
+
+
+def _told(candidate: Candidate) -> dict[str, Any]:
+    """What Optuna is told of a candidate. It ranks those that were pruned below all that finished."""
+    if candidate.status == FINISHED:
+        return {"value": candidate.objective, "state": optuna.trial.TrialState.COMPLETE}
+    return {"value": None, "state": optuna.trial.TrialState.PRUNED}

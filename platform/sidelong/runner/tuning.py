@@ -5,86 +5,130 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
-from sidelong.cluster.checks import check_nodes, check_resources
+from sidelong.cluster.checks import check_nodes, check_resources, is_one_machine, marked
 from sidelong.cluster.start import environment
 from sidelong.config.plan import Resources
-from sidelong.errors import cause
-from sidelong.plan.trials import Supplies, Trial
+from sidelong.errors import SidelongError, cause
+from sidelong.plan.planner import Planner
+from sidelong.plan.trials import Trial
+from sidelong.privacy import redacted_text
 from sidelong.runner.events import Event
-from sidelong.runner.trainable import train
+from sidelong.runner.queue import Queue
+from sidelong.runner.trainable import Assignment, train
+from sidelong.runner.workspace import Workspace
 from sidelong.store.folder import Folder
 
 _TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # Most reports hold no score.
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # The run folder is what resumes a sweep, not Tune's state.
     "RAY_AIR_NEW_OUTPUT": "0",
 }
-
-
-class Queue(Protocol):
-    """Hands out trials, and hears what becomes of them."""
-
-    @property
-    def exhausted(self) -> bool: ...
-
-    def next(self) -> Trial | None:
-        """A trial that can start now, if there is one."""
-
-    def heard(self, trial: Trial, event: Event) -> None: ...
-
-    def ended(self, trial: Trial) -> None: ...
+_WAITING_ON_ONE_MACHINE = 2
+"""One waiting trial keeps a worker in use."""
+_WAITING_ON_A_CLUSTER = 64
+"""An autoscaler needs to see many before it adds nodes."""
 
 
 class Work(NamedTuple):
-    """One experiment's trials, what they need, and where their steps are kept."""
+    """One experiment's trials, what planned them, and where their steps are kept."""
 
     queue: Queue
-    supplies: Supplies
-    folder: Folder
+    planner: Planner
+    store: Folder
+
+
+class _Dispatcher:
+    """Between the queues and Tune, which knows each trial by an id of its own."""
+
+    def __init__(self, queues: list[Queue]) -> None:
+        self._queues = queues
+        self.started: dict[str, tuple[Queue, Trial]] = {}
+        self.problem = ""
+        """Why no trial may go on."""
+
+    @property
+    def exhausted(self) -> bool:
+        return all(queue.exhausted for queue in self._queues)
+
+    def next_config(self, tune_id: str) -> dict[str, Any] | None:
+        for index, queue in enumerate(self._queues):
+            if not queue.exhausted and (trial := queue.next()):
+                self.started[tune_id] = queue, trial
+                return {"trial": ray.cloudpickle.dumps(trial), "experiment": index}
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher and callbacks, though the run folder holds all there is to save."""
+        return {}
 
 
 class _Searcher(tune.search.Searcher):
-    def __init__(self, queues: list[Queue]) -> None:
+    def __init__(self, dispatcher: _Dispatcher) -> None:
         super().__init__(metric="objective", mode="max")
-        self.queues = queues
+        self._dispatcher = dispatcher
 
     def suggest(self, trial_id: str) -> Any:
-        for index, queue in enumerate(self.queues):
-            if not queue.exhausted and (trial := queue.next()):
-                return {"trial": trial, "experiment": index}
-        return self.FINISHED if all(queue.exhausted for queue in self.queues) else None
+        return self.FINISHED if self._dispatcher.exhausted else self._dispatcher.next_config(trial_id)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The listener hears of it."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
+        """The listener tells the queue."""
 
     def save(self, checkpoint_path: str) -> None:
         """The run folder holds all there is to save."""
 
 
 class _Listener(tune.Callback):
-    def __init__(self, queues: list[Queue]) -> None:
-        self.queues = queues
+    def __init__(self, dispatcher: _Dispatcher) -> None:
+        self._dispatcher = dispatcher
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any) -> None:
-        self.queues[trial.config["experiment"]].heard(trial.config["trial"], result["event"])
+        queue, ours = self._dispatcher.started[trial.trial_id]
+        if "unfit" in result:
+            node = "" if is_one_machine() else f"node {result['node']}: "
+            self._dispatcher.problem = node + result["unfit"]
+        else:
+            queue.on_event(ours, result["event"])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self.queues[trial.config["experiment"]].ended(trial.config["trial"])
+        queue, ours = self._dispatcher.started[trial.trial_id]
+        if not self._dispatcher.problem:
+            queue.on_end(ours)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        reason = f"its worker was lost {trial.num_failures} times: {cause(trial.get_pickled_error())[:400]}"
-        self.queues[trial.config["experiment"]].heard(trial.config["trial"], Event(failure=reason))
-        self.queues[trial.config["experiment"]].ended(trial.config["trial"])
+        queue, ours = self._dispatcher.started[trial.trial_id]
+        reason = redacted_text(cause(trial.get_pickled_error()))[:400]
+        queue.on_event(ours, Event(failure=f"its worker was lost {trial.num_failures} times: {reason}"))
+        queue.on_end(ours)
+
+
+class _StopOnProblem(tune.Stopper):
+    def __init__(self, dispatcher: _Dispatcher) -> None:
+        self._dispatcher = dispatcher
+
+    def __call__(self, trial_id: str, result: Any) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return bool(self._dispatcher.problem)
+
+
+def asha() -> ASHAScheduler:
+    """Stops the worse half of the candidates at 20%, 40% and 80% of their stages.
+
+    A score that passes two rungs at once counts at the higher. With `stop_last_trials`, Ray would
+    then go back to the lower rung, and stop half of the survivors too.
+    """
+    return ASHAScheduler(
+        "percent", "objective", "max", max_t=100, grace_period=20, reduction_factor=2, stop_last_trials=False
+    )
 
 
 @contextlib.contextmanager
@@ -101,48 +145,53 @@ def _silenced() -> Iterator[None]:
             logger.setLevel(level)
 
 
+@contextlib.contextmanager
+def _assigned(work: Work, private: bool) -> Iterator[Assignment]:
+    planner = work.planner
+    domains = {str(variant.settings.domain) for variant in planner.experiment.variants}
+    with planner.code.in_use():
+        workspace = ray.put(Workspace.of(planner.code, domains, private))
+        supplies = ray.put(planner.supplies)
+    with marked(work.store) as store:
+        assignment = Assignment(workspace, supplies, store)
+        if not is_one_machine():
+            check_nodes(assignment.check_node)
+        yield assignment
+
+
 def run_trials(
-    work: Sequence[Work],
-    resources: Resources,
-    code: Path,
-    private: bool,
-    early_stopping: bool = False,
+    work: Sequence[Work], resources: Resources, private: bool, early_stopping: bool = False
 ) -> None:
     """Run the trials to their end. Later experiments take the workers that earlier ones leave idle.
 
     Args:
-        private: Whether Ray is this process's own, on this machine alone.
+        private: Whether Ray is this process's own, so that no other node can ever join it.
     """
     check_resources(resources)
+    dispatcher = _Dispatcher([each.queue for each in work])
     bundles = [{"CPU": resources.cpus, "GPU": resources.gpus}, *[{"CPU": 1.0}] * resources.env_runners]
-    queues, supplies, folders = map(list, zip(*work, strict=True))
-    trainable = tune.with_parameters(
-        train, supplies=supplies, folders=folders, resources=resources, code=code
-    )
-    asha = ASHAScheduler("percent", "objective", "max", max_t=101, grace_period=20, reduction_factor=2)
-    # One waiting trial keeps a worker in use. An autoscaler needs to see more before it adds nodes.
-    waiting = {"TUNE_MAX_PENDING_TRIALS_PG": str(min(resources.concurrency or 64, 2 if private else 64))}
-    with tempfile.TemporaryDirectory() as local, environment(_TUNE | waiting), _silenced():
-        scratch = Folder(local) if private else folders[0]
-        try:
-            if not private:
-                check_nodes(scratch)
-            tune.run(
-                trainable,
-                name="tune",
-                num_samples=-1,
-                search_alg=_Searcher(queues),
-                scheduler=asha if early_stopping else None,
-                callbacks=[_Listener(queues)],
-                resources_per_trial=tune.PlacementGroupFactory(bundles),
-                max_concurrent_trials=resources.concurrency,
-                max_failures=resources.retries,
-                reuse_actors=True,
-                storage_path=f"{scratch.root}/.scratch",
-                storage_filesystem=scratch.system,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-                raise_on_failed_trial=False,
-                verbose=0,
-            )
-        finally:
-            scratch.remove(".scratch")
+    waiting = _WAITING_ON_ONE_MACHINE if private else _WAITING_ON_A_CLUSTER
+    pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(min(resources.concurrency or waiting, waiting))}
+    with contextlib.ExitStack() as stack, environment(_TUNE | pending), _silenced():
+        assignments = [stack.enter_context(_assigned(each, private)) for each in work]
+        # Tune's own files hold pickles of the settings, secrets included, so they stay off the run folder.
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
+        tune.run(
+            tune.with_parameters(train, assignments=assignments, resources=resources),
+            name="tune",
+            num_samples=-1,
+            search_alg=_Searcher(dispatcher),
+            scheduler=asha() if early_stopping else None,
+            callbacks=[_Listener(dispatcher)],
+            stop=_StopOnProblem(dispatcher),
+            resources_per_trial=tune.PlacementGroupFactory(bundles),
+            max_concurrent_trials=resources.concurrency,
+            max_failures=resources.retries,
+            reuse_actors=True,
+            storage_path=scratch,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
+    if dispatcher.problem:
+        raise SidelongError(f"{dispatcher.problem} Finished stages are kept.")

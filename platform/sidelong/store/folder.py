@@ -3,17 +3,21 @@
 import contextlib
 import json
 import os
+import re
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from filelock import FileLock, Timeout
 from pyarrow import fs
 
 from sidelong.errors import SidelongError, cause
+from sidelong.privacy import protect
 
 LEASE_SECONDS = 30
 
@@ -34,10 +38,13 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 class Folder:
     def __init__(self, location: str | Path) -> None:
+        if str(location).startswith("file://"):
+            location = url2pathname(urlsplit(str(location)).path)
         self.remote = "://" in str(location)
         self.location = str(location) if self.remote else str(Path(location).expanduser().resolve())
         self.system, self.root = fs.LocalFileSystem(), self.location
         if self.remote:
+            protect(self.location)
             try:
                 self.system, root = fs.FileSystem.from_uri(self.location)
             except (OSError, ValueError) as error:
@@ -46,15 +53,33 @@ class Folder:
 
     def __str__(self) -> str:
         """Without any credentials that the URI holds."""
-        scheme, separator, rest = self.location.partition("://")
-        return scheme + separator + rest.partition("?")[0].rpartition("@")[2]
+        if not self.remote:
+            return self.location
+        return re.sub(r"://.*@", "://", self.location).partition("?")[0]
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Folder, (self.location,)
 
     def __truediv__(self, name: str) -> "Folder":
+        path, query = self._path_and_query
+        return Folder(f"{path}/{name}{query}")
+
+    @property
+    def _path_and_query(self) -> tuple[str, str]:
         path, mark, query = self.location.partition("?") if self.remote else (self.location, "", "")
-        return Folder(f"{path.rstrip('/')}/{name}{mark}{query}")
+        return path.rstrip("/"), mark + query
+
+    @property
+    def name(self) -> str:
+        return self.root.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Folder":
+        path, query = self._path_and_query
+        return Folder((path.rpartition("/")[0] or "/") + query)
+
+    def is_same_as(self, other: "Folder") -> bool:
+        return (self.system.type_name, self.root) == (other.system.type_name, other.root)
 
     def read(self, name: str) -> bytes | None:
         try:
@@ -67,9 +92,8 @@ class Folder:
         if not self.remote:
             write_atomically(Path(self.root, name), data)
             return
-        with self.system.open_output_stream(
-            f"{self.root}/{name}"
-        ) as file:  # An object appears whole or not at all.
+        # An object appears whole or not at all.
+        with self.system.open_output_stream(f"{self.root}/{name}") as file:
             file.write(data)
 
     def read_json(self, name: str) -> Any:

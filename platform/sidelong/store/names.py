@@ -2,6 +2,8 @@
 
 import re
 
+MANIFEST = "run.json"
+
 
 def trial_name(variant: str, seed: int) -> str:
     return f"seed {seed}" if variant == "default" else f"{variant}, seed {seed}"

@@ -5,7 +5,8 @@ steps/KEY.safetensors         what a learn or identify step added to the agent
 steps/KEY.json                a scored stage: writing it commits the stage
 steps/KEY.agent.safetensors   a trial's finished agent
 checkpoints/                  stages in progress
-earlier/N/                    run.json and the tables of an experiment that was since changed
+earlier/N/                    run.json and the tables of an experiment that was since changed or run again
+again/N/                      steps/ and checkpoints/ since the Nth `run --again`
 """
 
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from typing import Any
 from sidelong.errors import SidelongError
 from sidelong.formats import check_format
 from sidelong.store.folder import Folder
+from sidelong.store.names import MANIFEST
 
-MANIFEST = "run.json"
+_BEGUN = "begun"
 TABLES = ("scores", "stages", "curves", "timeline", "measures", "metrics", "failures", "search", "summary")
 
 
@@ -66,10 +68,13 @@ class Run:
     @cached_property
     def store(self) -> Folder:
         """The folder that holds steps/."""
-        if not self.manifest.get("set_aside"):
-            return self.folder
-        path, mark, query = self.folder.location.rpartition("/earlier/")
-        return Folder(path + "".join(query.partition("?")[1:]) if mark else self.folder.location)
+        is_set_aside = self.manifest.get("set_aside") and self.folder.parent.name == "earlier"
+        return store_of(self.folder.parent.parent if is_set_aside else self.folder, self.attempt)
+
+    @property
+    def attempt(self) -> int:
+        """How many times the folder had been told to train afresh when this run began."""
+        return int(self.manifest.get("attempt", 0))
 
     def stages(self, entry: Entry) -> list[dict[str, Any]]:
         """The trial's committed stages, up to the first that is missing."""
@@ -80,7 +85,8 @@ class Run:
             records.append(record)
         return records
 
-    def set_aside(self) -> None:
+    def set_aside(self) -> str:
+        """Keep the run's tables and report in a subfolder, and return its name."""
         number = 1
         while (self.folder / f"earlier/{number}").read(MANIFEST):
             number += 1
@@ -90,6 +96,27 @@ class Run:
             self.folder.write(f"earlier/{number}/{name}", self.folder.read(name) or b"")
         self.folder.write_json(f"earlier/{number}/{MANIFEST}", self.manifest | {"set_aside": True})
         self.folder.remove("report")
+        return f"earlier/{number}"
+
+
+def store_of(folder: Folder, attempt: int) -> Folder:
+    """Training afresh gives steps the keys that they had before, so each attempt has a place of its own."""
+    return folder / f"again/{attempt}" if attempt else folder
+
+
+def latest_attempt(folder: Folder) -> int:
+    attempt = 0
+    while folder.read(f"again/{attempt + 1}/{_BEGUN}") is not None:
+        attempt += 1
+    return attempt
+
+
+def begin_attempt(folder: Folder) -> None:
+    """From now on, no step that the folder holds is used."""
+    attempt = latest_attempt(folder)
+    store = store_of(folder, attempt)
+    if store.sizes("steps") or store.sizes("checkpoints", recursive=True):
+        folder.write(f"again/{attempt + 1}/{_BEGUN}", b"")
 
 
 def tables_in(folder: Folder) -> list[str]:
