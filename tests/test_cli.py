@@ -54,6 +54,8 @@ def test_a_sweep_runs_on_loopback_only_is_tracked_and_resumes():
         "seconds",
         "steps_to_threshold",
         "bytes",
+        "episodes",
+        "experts",
         "side.alpha",
     ]
     assert stages.query("stage == 1").groupby("seed").seconds.nunique().tolist() == [1, 1]

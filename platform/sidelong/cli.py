@@ -115,8 +115,8 @@ def list_parts() -> None:
     groups = {
         "Experiments": {name: read(path)["description"] for name, path in built_in_experiments().items()},
         "Methods": {
-            n: p.summary + ("" if "rl" in catalog.method_class(n).domains else " (images only)")
-            for n, p in catalog.METHODS.items()
+            name: part.summary + ("" if "rl" in catalog.method_class(name).domains else " (images only)")
+            for name, part in catalog.METHODS.items()
         },
     }
     for title, parts in (
@@ -155,7 +155,8 @@ def export(
     run: Annotated[str, typer.Argument(help="A run folder or an MLflow run id.")],
     to: Annotated[str, typer.Option(help="The folder to write.")],
     variant: Annotated[
-        str | None, typer.Option(help="Its name, or one of its values. [default: the best]")
+        str | None,
+        typer.Option(help="Its name, or one of its values. [default: the best on validation, or the first]"),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="[default: the lowest]")] = None,
     mark_unknown: Annotated[
@@ -189,11 +190,12 @@ def play(
     from sidelong.config.environments import Environment
     from sidelong.config.reader import parse
     from sidelong.export import play as player
-    from sidelong.export.sources import load
+    from sidelong.export.sources import find, load
     from sidelong.plan.variants import validated
 
     task, loaded = validated(Environment, parse(env, "ENV")), load(agent)
     search_path.import_from(Path.cwd(), *search_path.current().folders)  # ENV is named from here.
+    print(f"Playing {find(agent).trial}.")
     played = list(player.play(loaded, task, episodes, seed, film=gif is not None))
     print(*played, sep="\n")
     if gif:

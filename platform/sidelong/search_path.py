@@ -17,6 +17,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
+from sidelong.errors import SidelongError
 from sidelong.locations import work_in
 
 
@@ -110,6 +111,10 @@ def _holds_modules(spec: ModuleSpec) -> bool:
     return any(location(spec).glob("*.py")) or any(location(spec).glob("*/*.py"))
 
 
+class _Barred(SidelongError, ImportError):
+    pass
+
+
 class _Loader(SourceFileLoader):
     def __init__(self, name: str, source: Source) -> None:
         super().__init__(name, str(source.path))
@@ -153,7 +158,7 @@ class _Finder:
         for barred in self.barred:
             chosen = any(folder.is_relative_to(barred) for folder in self.modules.folders)
             if not chosen and path.resolve().is_relative_to(barred) and not in_site_packages(path):
-                raise ImportError(
+                raise _Barred(
                     f"{path.name} came with {barred.name}, and code that comes with results is never run. "
                     "If you trust it, copy it to the working folder"
                 )

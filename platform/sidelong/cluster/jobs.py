@@ -121,4 +121,4 @@ def submit(order: Order, parcel: Parcel, address: str) -> str:
                 runtime_env=_SETTINGS | {"working_dir": folder},
             )
         except (OSError, RuntimeError, ValueError, RayError) as error:
-            raise SidelongError(f"cannot submit to {address}: {cause(error)}") from error
+            raise SidelongError(f"cannot submit to {address}: {cause(error)}") from None

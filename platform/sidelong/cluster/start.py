@@ -96,7 +96,7 @@ def _join(address: str) -> None:
     try:
         _init(address)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise SidelongError(f"cannot join the Ray cluster at {address}: {cause(error)}") from error
+        raise SidelongError(f"cannot join the Ray cluster at {address}: {cause(error)}") from None
 
 
 def _remove_abandoned(parent: Path) -> None:

@@ -12,6 +12,7 @@ from sidelong import search_path
 from sidelong.errors import SidelongError, cause
 from sidelong.locations import working_folder
 from sidelong.privacy import redacted
+from sidelong.results.choice import Choice
 from sidelong.store import origins
 from sidelong.store.folder import Folder
 from sidelong.store.names import trial_name
@@ -29,9 +30,10 @@ class _Candidate(NamedTuple):
     """Its agent's file in a run folder, or its run in MLflow."""
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
     data: bytes
     trial: str
+    """Which it is from, and why that variant was taken if there was a choice."""
     run_id: str = ""
     """Sidelong's id of the run that it is from, if that is known."""
 
@@ -39,7 +41,9 @@ class _Found(NamedTuple):
 def load(source: str | Path, variant: str | None = None, seed: int | None = None) -> "LoadedAgent":
     """The agent in an export, an agent file, a run folder or an MLflow run. No pickle is read.
 
-    Of a run's trials, the default is the lowest seed of the variant with the best label-free average.
+    Of a run's trials, the default is the lowest seed of the variant that is best on validation with no
+    task label, or else of the first. `Results.default_variant` says which, and why.
+
     Its own parts are imported from its experiment's folder, if it was run on this machine, and
     otherwise from the working folder.
     """
@@ -59,7 +63,7 @@ def fetch(
     """
     here = working_folder().resolve()
     path = (relative_to or here) / Path(source).expanduser()
-    found = _find(str(source), path, variant, seed)
+    found = find(source, variant, seed, relative_to)
 
     origin = origins.recall(found.run_id.encode()) if found.run_id else origins.recall(found.data)
     folders = [here]
@@ -86,12 +90,16 @@ def described(data: bytes) -> list[Any]:
         raise SidelongError("start_from: its file is damaged, or is not an agent's.") from error
 
 
-def _find(source: str, path: Path, variant: str | None, seed: int | None) -> _Found:
+def find(
+    source: str | Path, variant: str | None = None, seed: int | None = None, relative_to: Path | None = None
+) -> Found:
+    """`fetch`, with no effect on imports."""
+    source, path = str(source), (relative_to or working_folder()) / Path(source).expanduser()
     if "://" in source:
         return _from_folder(Folder(source), variant, seed)
     for file in (path / store.AGENT, path):
         if file.is_file():
-            return _Found(file.read_bytes(), redacted(source))
+            return Found(file.read_bytes(), redacted(source))
     if path.is_dir():
         return _from_folder(Folder(path), variant, seed)
     if re.fullmatch(r"[0-9a-f]{32}", source):
@@ -113,11 +121,16 @@ def _variants_called(wanted: str, names: list[str]) -> list[str]:
     return [name for name in names if words <= spellings(name)]
 
 
-def _choose(candidates: Sequence[_Candidate], variant: str | None, best: str, seed: int | None) -> _Candidate:
+def _choose(
+    candidates: Sequence[_Candidate], variant: str | None, default: Choice, seed: int | None
+) -> tuple[str, str]:
+    """A trial's handle, and what to call it."""
     names = list(dict.fromkeys(candidate.variant for candidate in candidates))
     if not names:
         raise SidelongError("the run has no finished trial.")
-    matches = _variants_called(variant, names) if variant else [best if best in names else names[0]]
+    if default.variant not in names:
+        default = Choice(names[0], "the first variant with an agent")
+    matches = _variants_called(variant, names) if variant else [default.variant]
     if len(matches) != 1:
         raise SidelongError(
             f"variant {variant!r} matches {len(matches)} of the finished ones: {'; '.join(names[:30])}"
@@ -125,24 +138,24 @@ def _choose(candidates: Sequence[_Candidate], variant: str | None, best: str, se
     seeds = {candidate.seed: candidate for candidate in candidates if candidate.variant == matches[0]}
     if seed is not None and seed not in seeds:
         raise SidelongError(f"{matches[0]} has no finished seed {seed}. It has {sorted(seeds)}.")
-    return seeds[min(seeds) if seed is None else seed]
+    chosen = seeds[min(seeds) if seed is None else seed]
+    reason = f" ({default.reason})" if len(names) > 1 and not variant else ""
+    return chosen.handle, trial_name(chosen.variant, chosen.seed) + reason
 
 
-def _from_folder(folder: Folder, variant: str | None, seed: int | None) -> _Found:
+def _from_folder(folder: Folder, variant: str | None, seed: int | None) -> Found:
     from sidelong.results.tables import Results
 
     run = Run.open(folder)
     files = run.store.sizes("steps")
     candidates = [_Candidate(e.variant, e.seed, agent_file(e.keys[-1])) for e in run.entries]
-    best = "" if variant else next(iter(Results.of(run).headline), "")
-    chosen = _choose(
-        [candidate for candidate in candidates if candidate.handle in files], variant, best, seed
-    )
-    data = run.store.read(chosen.handle) or b""
-    return _Found(data, trial_name(chosen.variant, chosen.seed), str(run.manifest.get("id")))
+    finished = [candidate for candidate in candidates if candidate.handle in files]
+    default = Choice("", "") if variant else Results.of(run).default_variant
+    file, trial = _choose(finished, variant, default, seed)
+    return Found(run.store.read(file) or b"", trial, str(run.manifest.get("id")))
 
 
-def _from_mlflow(run_id: str, variant: str | None, seed: int | None) -> _Found:
+def _from_mlflow(run_id: str, variant: str | None, seed: int | None) -> Found:
     mlflow = store.client()
     from mlflow.exceptions import MlflowException
 
@@ -150,15 +163,15 @@ def _from_mlflow(run_id: str, variant: str | None, seed: int | None) -> _Found:
         run = mlflow.get_run(run_id)
         is_trial = store.TRIAL_TAG in run.data.tags
         parent = mlflow.get_run(run.data.tags[store.PARENT_TAG]) if is_trial else run
-        runs = [run] if is_trial else store.children(mlflow, run)
+        runs = [run] if is_trial else store.children(mlflow, run)[::-1]  # Oldest first.
         candidates = [
             _Candidate(each.data.params["variant"], int(each.data.params["seed"]), each.info.run_id)
             for each in runs
             if each.info.status == "FINISHED" and store.TRIAL_TAG in each.data.tags
         ]
-        chosen = _choose(candidates, variant, run.data.tags.get("best_variant", ""), seed)
+        child, trial = _choose(candidates, variant, store.default_variant(run), seed)
         with tempfile.TemporaryDirectory() as folder:
-            data = Path(mlflow.download_artifacts(chosen.handle, store.AGENT, folder)).read_bytes()
+            data = Path(mlflow.download_artifacts(child, store.AGENT, folder)).read_bytes()
     except (MlflowException, OSError) as error:
-        raise SidelongError(f"cannot read MLflow run {run_id}: {cause(error)}") from error
-    return _Found(data, trial_name(chosen.variant, chosen.seed), parent.data.tags.get(store.RUN_TAG, ""))
+        raise SidelongError(f"cannot read MLflow run {run_id}: {cause(error)}") from None
+    return Found(data, trial, parent.data.tags.get(store.RUN_TAG, ""))

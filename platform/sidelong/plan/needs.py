@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sidelong.config.variant import GENERAL_KEYS
 from sidelong.errors import SidelongError
 from sidelong.plan.input_files import existing, files_under, is_absolute, names_output
 from sidelong.plan.libraries import OURS
@@ -45,8 +46,9 @@ class Needs:
 def _texts(value: Any, key: str = "", is_users: bool = False) -> Iterator[tuple[str, str, bool]]:
     """Each text in nested settings, with its key and whether it is an argument of the user's own."""
     if isinstance(value, Mapping):
+        has_own_method = IMPORT_PATH.fullmatch(str(value.get("method"))) is not None
         for name, item in value.items():
-            is_own_key = not set(str(name).split(".")).isdisjoint(_USERS_OWN_KEYS)
+            is_own_key = name in _USERS_OWN_KEYS or (has_own_method and name not in GENERAL_KEYS)
             yield from _texts(item, str(name), is_users or is_own_key)
     elif isinstance(value, list | tuple):
         for item in value:

@@ -76,7 +76,7 @@ class OwnCode:
         self._finder.of(settings)
 
     def digests(self, settings: Any) -> list[str]:
-        """Files are looked for only under keys called `kwargs` and `options`."""
+        """Files are looked for under `kwargs` and `options`, and in the settings of the user's method."""
         protect(settings)
         needs = self._finder.of(settings)
         self.needs.add(needs)

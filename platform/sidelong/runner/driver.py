@@ -69,7 +69,7 @@ def run(
             planned = [Planned(*plan, folder) for plan, folder in zip(plans, folders, strict=True)]
             results = Executor(stack, address, console(quiet)).run(planned)
     except OSError as error:
-        raise SidelongError(f"{root} cannot be written: {cause(error)}. Finished stages are kept.") from error
+        raise SidelongError(f"{root} cannot be written: {cause(error)}. Finished stages are kept.") from None
     return results[0] if len(results) == 1 else Results.together(results)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rich.console import Console
 
 from sidelong.cluster.start import connected
+from sidelong.errors import SidelongError, cause
 from sidelong.plan.planner import Planner
 from sidelong.plan.trials import Trial
 from sidelong.privacy import redacted_text
@@ -67,6 +68,20 @@ class _TrackingObserver(NamedTuple):
         self.tracker.end_trial(trial.id)
 
 
+def _conclude(sweep: _Sweep, tracker: "Tracker", results: Results) -> str | None:
+    """Write the report, and give it to MLflow. Returns why it could not be written, if it could not."""
+    from sidelong.report.files import save_report
+    from sidelong.report.page import build_report
+
+    files, problem = build_report(results), None
+    try:
+        save_report(files, sweep.run.folder / "report")
+    except SidelongError as error:  # A file of the user's is in the way, which is no reason to fail a run.
+        problem = cause(error)
+    tracker.conclude(results, files)
+    return problem
+
+
 def _worker_group(planned: Planned) -> object:
     """Neighbours in a suite share workers if this is equal. A search waits for those before it."""
     experiment = planned.planner.experiment
@@ -113,8 +128,18 @@ class Executor:
         with planner.code.in_use():
             return planner.of(winner, outline.seeds), [asdict(each) for each in queue.candidates]
 
+    def _say_where_it_starts(self, planner: Planner) -> None:
+        """A run may hold many agents, and `start_from` cannot name one."""
+        from sidelong.export.sources import find
+
+        experiment = planner.experiment
+        for source in dict.fromkeys(variant.settings.start_from for variant in experiment.variants):
+            if source:
+                self.out.print(f"Starting from {find(source, relative_to=experiment.folder).trial}.")
+
     def _begin(self, planner: Planner, trials: list[Trial], folder: Folder) -> _Sweep:
         experiment, candidates = planner.experiment, list[dict[str, Any]]()
+        self._say_where_it_starts(planner)
         for note in dict.fromkeys(note for trial in trials for note in trial.curriculum.notes):
             self.out.print(redacted_text(note))
         if experiment.outline.search:
@@ -148,7 +173,6 @@ class Executor:
             self._execute(work)
 
     def _run_together(self, group: list[Planned]) -> list[Results]:
-        from sidelong.report.page import build_report, save_report
         from sidelong.report.summary import print_summary
         from sidelong.tracking.tracker import Tracker
 
@@ -159,12 +183,9 @@ class Executor:
                 self._run_missing(sweeps, trackers)
             finally:  # An interrupted sweep gets its tables too.
                 tables = [sweep.tabulate() for sweep in sweeps]
-            for sweep, tracker, results in zip(sweeps, trackers, tables, strict=True):
-                files = build_report(results)
-                save_report(files, sweep.run.folder / "report")
-                tracker.conclude(results, files)
-        for tracker, results in zip(trackers, tables, strict=True):
+            report_problems = list(map(_conclude, sweeps, trackers, tables))
+        for tracker, results, report_problem in zip(trackers, tables, report_problems, strict=True):
             if len(group) > 1:
                 self.out.print(f"\n{results.name}")
-            print_summary(results, self.out, tracker.problem)
+            print_summary(results, self.out, tracker.problem, report_problem)
         return tables

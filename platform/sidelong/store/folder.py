@@ -48,7 +48,7 @@ class Folder:
             try:
                 self.system, root = fs.FileSystem.from_uri(self.location)
             except (OSError, ValueError) as error:
-                raise SidelongError(f"{self} cannot be reached: {cause(error)}") from error
+                raise SidelongError(f"{self} cannot be reached: {cause(error)}") from None
             self.root = root.rstrip("/")
 
     def __str__(self) -> str:

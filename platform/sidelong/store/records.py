@@ -19,7 +19,10 @@ from sidelong.store.folder import Folder
 from sidelong.store.names import MANIFEST
 
 _BEGUN = "begun"
-TABLES = ("scores", "stages", "curves", "timeline", "measures", "metrics", "failures", "search", "summary")
+TABLES = (
+    *("scores", "validation", "stages", "curves", "timeline"),
+    *("measures", "metrics", "failures", "search", "summary"),
+)
 
 
 def weights_file(key: str) -> str:
