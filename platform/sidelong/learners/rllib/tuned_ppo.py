@@ -29,6 +29,7 @@ from sidelong.learners.rollout import Rollout
 from sidelong.methods.base import PLAIN, Training
 from sidelong.models.model import Model
 from sidelong.models.normaliser import update_statistics
+from sidelong.search_path import CurrentModules
 from sidelong.seeds import derive
 
 RLLIB_NAMES = {
@@ -184,7 +185,9 @@ def build(job: Job, progress: Progress, shaping: RewardShaping) -> TunedPPO:
     ]
     config = (
         TunedPPOConfig()
-        .environment(TaskEnv, env_config={"copies": copies}, disable_env_checking=True)
+        .environment(
+            TaskEnv, env_config={"modules": CurrentModules(), "copies": copies}, disable_env_checking=True
+        )
         .env_runners(num_env_runners=job.env_runners, create_local_env_runner=True)
         .learners(num_gpus_per_learner=int(next(job.model.parameters()).is_cuda))
         .rl_module(rl_module_spec=module_spec(job.model, job.shape, job.allowed))
