@@ -50,8 +50,8 @@ def run(
 
     root = Folder(out or Path("runs", folder_name(name)))
     folders = [root / folder_name(each.name) for each in experiments] if len(experiments) > 1 else [root]
-    for each, folder in zip(experiments, folders, strict=True):
-        _check_start(each, folder)
+    for each in experiments:
+        _check_start(each, folders)
     libraries.look_again()
     plans = [_plan(each) for each in experiments]
 
@@ -98,7 +98,7 @@ def _plan(experiment: spec.Experiment) -> tuple[Planner, list[Trial]]:
         return planner, planner.trials()
 
 
-def _check_start(experiment: spec.Experiment, folder: "Folder") -> None:
+def _check_start(experiment: spec.Experiment, folders: "list[Folder]") -> None:
     """An export or an earlier run inside the folder stays as it is, and so may be started from."""
     from sidelong.store.folder import Folder
 
@@ -106,8 +106,8 @@ def _check_start(experiment: spec.Experiment, folder: "Folder") -> None:
         if not source:
             continue
         start = Folder(source if "://" in source else experiment.folder / Path(source).expanduser())
-        if start.is_same_as(folder):
+        if any(map(start.is_same_as, folders)):
             raise SidelongError(
-                f"{experiment.origin}: start_from is this run's own folder, so each run would replace the "
-                "agent that it starts from. Give this run another `name` or --out."
+                f"{experiment.origin}: start_from is this run's own folder, so the run would replace the "
+                "agent that it starts from. Run it by itself with another --out, or start from an export."
             )
