@@ -51,7 +51,7 @@ def many_tasks(count: int) -> Figures:
     names = ["Empty-5x5", "LavaGapS5", "DoorKey-5x5", "Empty-Random-6x6", "DistShift1"]
     tasks = [{"env": f"MiniGrid-{names[n % 5]}-v0", "name": f"task {n}"} for n in range(count)]
     with connected(cpus=1):
-        results, data, seconds = learn({"tasks": tasks, "steps": 2048, "evaluation": {"max_steps": 10}})
+        results, data, seconds = learn({"tasks": tasks, "steps": 2048, "evaluation": {"cut_at": 10}})
     figures = {"last stage, s": seconds}
     figures["report, s"] = timeit.timeit(lambda: build_report(results), number=1)
     started, agent = time.time(), from_bytes(data)
@@ -73,13 +73,14 @@ def many_tasks(count: int) -> Figures:
 def every_method(document: dict[str, Any], domain: str) -> dict[str, Figures]:
     """What each method's second stage costs."""
     from benchmarks.ours import learn
-    from sidelong.catalog import METHODS
+    from sidelong.catalog import METHODS, method_class
     from sidelong.cluster.start import connected
 
     rows = {}
     with connected(cpus=1), tempfile.TemporaryDirectory() as shared:
-        for name in (name for name, part in METHODS.items() if domain in part.domains):
-            results, _, seconds = learn(document | {"method": name}, shared)
+        for name in (name for name in METHODS if domain in method_class(name).domains):
+            own = document if method_class(name).uses_gradients else {"tasks": document["tasks"]}
+            results, _, seconds = learn(own | {"method": name}, shared)
             stage = results.stages.iloc[-1]
             rows[name] = {"learning, s": stage["seconds"], "the rest, s": seconds - stage["seconds"]}
     return rows

@@ -67,21 +67,26 @@ def _watched(
 ) -> Iterator[dict[int, list[tuple[float, int, float]]]]:
     """Note the time, steps and return at each curve point, by stage, and stop once there are enough."""
     stages: dict[int, list[tuple[float, int, float]]] = {}
-    record = StageJournal.record
+    record, amend = StageJournal.record, StageJournal.amend
 
     def watch(journal: StageJournal, steps: int, readings: dict[str, float]) -> None:
         record(journal, steps, readings)
         stage = int(str(journal.names[1]))
-        stages.setdefault(stage, [(time.time() - journal.seconds, 0, 0.0)]).append(
-            (time.time(), steps, readings.get("return", 0))
-        )
+        stages.setdefault(stage, [(time.time() - journal.seconds, 0, 0.0)]).append((time.time(), steps, 0.0))
         if enough(stage, stages[stage]):
             raise _Enough
 
-    StageJournal.record = watch
+    def add_return(journal: StageJournal, steps: int, readings: dict[str, float]) -> None:
+        amend(journal, steps, readings)
+        points = stages[int(str(journal.names[1]))]
+        points[:] = [
+            (moment, at, readings["return"] if at == steps else value) for moment, at, value in points
+        ]
+
+    StageJournal.record, StageJournal.amend = watch, add_return
     with contextlib.suppress(_Enough):
         yield stages
-    StageJournal.record = record
+    StageJournal.record, StageJournal.amend = record, amend
 
 
 def _rate(points: list[tuple[float, int, float]]) -> work.Figures:
@@ -107,7 +112,7 @@ def to_threshold(seeds: int, budget: int, reference: bool) -> list[work.Figures]
     found = []
     with connected(cpus=1):
         for seed in [seeds, *range(seeds)]:
-            with _watched(lambda _, points: points[-1][2] > work.LEVELS[-1]) as stages:
+            with _watched(lambda _, points: any(point[2] > work.LEVELS[-1] for point in points)) as stages:
                 learn(
                     (REFERENCE if reference else {"evaluation": {"episodes": 1}})
                     | {"tasks": [work.ENV], "seeds": [seed], "steps": budget}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from sidelong import catalog
 from sidelong.config.plan import Outline
 from sidelong.config.variant import Settings
 
@@ -26,7 +27,7 @@ def _table(title: str, models: list[type[BaseModel]], done: set[type]) -> Iterat
         yield note + "\n"
     yield "| Key | Default | Meaning |\n|---|---|---|"
     inner = []
-    for name, field in (item for model in models for item in model.model_fields.items()):
+    for name, field in dict(item for model in models for item in model.model_fields.items()).items():
         parts = list(_within(field.annotation))
         sections = [part for part in parts if isinstance(part, type) and issubclass(part, BaseModel)]
         inner += [(name, section) for section in sections]
@@ -54,10 +55,11 @@ def _table(title: str, models: list[type[BaseModel]], done: set[type]) -> Iterat
 
 
 def page() -> str:
+    methods = [catalog.method_class(name).Settings for name in catalog.METHODS]
     return (
         PAGE.read_text().partition(MARK)[0]
         + MARK
-        + "\n".join(_table("Top level", [Settings, Outline], set()))
+        + "\n".join(_table("Top level", [Settings, *methods, Outline], set()))
         + "\n"
     )
 

@@ -27,7 +27,7 @@ from sidelong.results.tables import Results
 from sidelong.runner.manifest import begin_run
 from sidelong.runner.stages import StageLoop
 from sidelong.store.folder import Folder
-from sidelong.store.records import agent_file
+from sidelong.store.records import Run, agent_file
 
 ROOT = Path(__file__).parents[1]
 SIDELONG = [sys.executable, "-m", "sidelong"]
@@ -90,6 +90,12 @@ def train(source, out=None, overrides=None, send=lambda _: None):
     for trial in trials:
         learned = StageLoop(trial, planner.supplies, folder, send, runners=runners).run()
     return Trained(Results.of(run), learned, folder.read(agent_file(trials[-1].stages[-1].score)))
+
+
+def records(folder):
+    """The committed stages of a run's last trial."""
+    run = Run.open(Folder(folder))
+    return run.stages(run.entries[-1])
 
 
 def same_weights(first, second):

@@ -61,7 +61,7 @@ def test_a_users_method_in_under_40_lines(examples):
 def test_a_users_network_identifier_and_data_set(examples):
     trained = train("parts.yaml")
     assert trained.score("inferred") == 1
-    assert type(trained.agent.agent.identifiers[1]).__name__ == "NearestMean"
+    assert type(trained.agent.agent.pool[1].identifier).__name__ == "NearestMean"
 
 
 def test_pendulum_under_two_gravities(examples):

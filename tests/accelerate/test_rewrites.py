@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 import torch
 from torch import nn
@@ -5,6 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from sidelong import catalog
 from sidelong.accelerate import compiler, rewrites
+from sidelong.runner import stages
 from support import DIGITS, EMPTY, TINY_RL, UNLOCK, needs_compiler, train
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
@@ -43,12 +46,12 @@ def test_widened_products_give_the_gradients_of_double_precision(tensors, monkey
     ("method", "domain"),
     [
         (name, domain)
-        for name, part in catalog.METHODS.items()
-        for domain in part.domains
-        if name not in ("streaming-lda", "identifier-only")
+        for name in catalog.METHODS
+        for domain in catalog.method_class(name).domains
+        if catalog.method_class(name).uses_gradients
     ],
 )
-def test_every_methods_step_survives_tracing_and_rewriting(method, domain, local_ray, monkeypatch, caplog):
+def test_every_methods_step_survives_tracing_and_rewriting(method, domain, local_ray, monkeypatch):
     """A fault there would only make it run eagerly. Building the native code is too slow to do for all."""
 
     def rewrite_only(graph, *_):
@@ -59,6 +62,14 @@ def test_every_methods_step_survives_tracing_and_rewriting(method, domain, local
     monkeypatch.setattr(compiler, "_build", rewrite_only)
     monkeypatch.setattr(rewrites, "mkl_is_narrow", lambda: True)
     document = TINY_RL | {"tasks": [EMPTY, UNLOCK]} if domain == "rl" else DIGITS
+    causes = []
+    monkeypatch.setattr(stages, "noting_failures", lambda: _adding_to(causes))
     train(document | {"method": method, "steps": 128, "compile": True})
-    causes = {record.getMessage() for record in caplog.records if record.name == compiler.__name__}
-    assert causes == {"running without compilation: rewritten"}
+    assert set(causes) == {"rewritten"}
+
+
+@contextlib.contextmanager
+def _adding_to(causes):
+    with compiler.noting_failures() as own:
+        yield own
+    causes += own

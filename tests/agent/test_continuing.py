@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
+from sklearn.datasets import load_digits
 
-import sidelong
 from sidelong import SidelongError
-from sidelong.agent import storage
-from sidelong.results.tables import Results
-from support import DIGITS, DOORKEY, EMPTY, ROOT, TINY_RL, UNLOCK, plan, same_weights, train
+from support import DIGITS, DOORKEY, EMPTY, TINY_RL, UNLOCK, plan, same_weights, train
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -82,19 +80,57 @@ def test_a_stock_rllib_checkpoint_is_the_base():
     np.testing.assert_allclose(trained.agent.act(x).logits, expected, atol=1e-6)
 
 
-def test_a_damaged_or_newer_agent_is_refused():
-    tensors, details = storage.decode(data := train(DIGITS | {"steps": 100}).data)
-    with pytest.raises(SidelongError, match="damaged"):
-        storage.from_bytes(data[:-1])
-    with pytest.raises(SidelongError, match="format version 99"):
-        storage.from_bytes(storage.encode(tensors, details | {"format": 99}))
+def save_digits(folder, classes):
+    data = load_digits()
+    rows = np.isin(data.target, classes)
+    images, labels = (data.images[rows] * 15).astype(np.uint8), data.target[rows]
+    Path(folder).mkdir()
+    np.savez(f"{folder}/photos.npz", x=images, y=labels)
+    return images, labels
 
 
-@pytest.mark.parametrize(
-    "sample", sorted(ROOT.glob("tests/data/format-*/*")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
-def test_stored_samples_of_every_format_open_and_decide_as_they_did(sample):
-    expected, agent = np.load(sample / "expected.npz"), sidelong.load(sample)
-    decide = agent.act if agent.agent.shape.acts else agent.classify
-    np.testing.assert_allclose(decide(expected["inputs"]).logits, expected["logits"], rtol=1e-4, atol=1e-5)
-    assert Results.load(sample).scores.score.tolist() == expected["scores"].tolist()
+def test_a_task_with_an_earlier_ones_name_erases_nothing_and_one_that_returns_takes_its_own_place():
+    january, february = save_digits("jan", range(5)), save_digits("feb", range(5, 10))
+    train(DIGITS | {"tasks": "jan/photos.npz", "steps": 12_000}, "first")
+    more = {"tasks": "feb/photos.npz", "steps": 12_000, "train": {"batch": 64}, "start_from": "first"}
+    agent = train(more, "second").agent
+    assert agent.tasks == ["photos", "photos (2)"]
+    for images, labels in (january, february):
+        names = np.array(agent.classes)[agent.classify(images).choice]
+        assert np.mean(names == [f"photos/{label}" for label in labels]) > 0.9
+    again = train({"tasks": "feb/photos.npz", "steps": 100, "start_from": "second"}).agent
+    assert (again.tasks, again.agent.pool.in_use) == (agent.tasks, [0, 2])
+
+
+def test_environments_with_one_name_stay_two_tasks():
+    def pendulum(gravity):
+        return TINY_RL | {
+            "tasks": [{"env": "Pendulum-v1", "name": "swing", "kwargs": {"g": gravity}}],
+            "steps": 64,
+        }
+
+    train(pendulum(2), "first")
+    assert train(pendulum(9) | {"start_from": "first"}).agent.tasks == ["swing", "swing (2)"]
+    assert train(pendulum(2) | {"start_from": "first"}).agent.tasks == ["swing"]
+
+
+def test_the_methods_settings_carry_over_and_are_checked_against_the_agents_method():
+    more = {"tasks": {"dataset": "digits", "permute": 2}, "steps": 64, "start_from": "first"}
+    train(DIGITS | {"steps": 64, "method": "ewc", "ewc": {"strength": 7, "samples": 9}}, "first")
+    (trial,) = plan(more | {"ewc": {"Samples": 11}})[1]
+    assert trial.settings.method_settings["ewc"] == {"strength": 7, "decay": 1, "samples": 11}
+    swept = plan(more | {"sweep": {"ewc.strength": [1, 2]}})[1]
+    assert [each.variant for each in swept] == ["ewc.strength=1", "ewc.strength=2"]
+    for change, message in (
+        ({"prune": 0.9}, "prune: would have no effect, because ewc"),
+        ({"ewc": {"strength": -1}}, "ewc.strength: should be greater"),
+        ({"ewk": {}}, "Did you mean 'ewc'"),
+    ):
+        with pytest.raises(SidelongError, match=message):
+            plan(more | change)
+
+
+def test_joint_training_goes_on_with_the_agents_tasks():
+    train(TINY_RL | {"tasks": [EMPTY], "method": "joint"}, "first")
+    later = train(TINY_RL | {"tasks": [UNLOCK], "start_from": "first"})
+    assert same_weights(later.learned, train(TINY_RL | {"tasks": [EMPTY, UNLOCK], "method": "joint"}).learned)

@@ -163,7 +163,7 @@ def test_a_failed_export_leaves_the_earlier_one_and_other_peoples_files_whole(po
     shutil.copytree(policy[1], "agent")
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
-    def fail(agent, data, folder, mark_unknown):
+    def fail(agent, folder, mark_unknown):
         folder.mkdir()
         raise OSError("No space left on device")
 

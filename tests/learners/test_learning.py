@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 from sidelong.config.environments import Environment
+from sidelong.export.onnx import to_onnx
 from sidelong.models.weights import stored
 from sidelong.streams.environments.making import make
 from support import DOORKEY, EMPTY, TINY_RL, UNLOCK, same_weights, train
@@ -84,3 +88,62 @@ def test_pruned_side_networks_keep_the_base_whole():
     assert zeros.sum() == round(0.75 * len(zeros))
     assert all(name.startswith("side.") for name in side.names)
     assert stored(side).keys() == stored(trained.learned.experts[1]).keys()
+
+
+DELAYED = """
+import gymnasium as gym, numpy as np
+
+class Delayed(gym.Env):
+    # A cue is shown at the first step, and asked for at the fourth. From the second, `mark` tells tasks apart.
+    observation_space, action_space = gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(2)
+
+    def __init__(self, mark=1):
+        self.mark = mark
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.cue - 1, 0, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        right, over = action == (self.cue if self.mark > 0 else 1 - self.cue), self.time == 4
+        return np.float32([0, self.time / 4, self.mark]), float(right and over), over, False, {}
+"""
+
+
+def test_a_memory_solves_what_cannot_be_solved_without_and_an_expert_that_takes_over_has_its_own():
+    Path("delayed.py").write_text(DELAYED)
+    tasks = [{"env": "delayed:Delayed", "kwargs": {"mark": mark}} for mark in (1, -1)]
+    ppo = {"envs": 32, "horizon": 8, "minibatch": 64, "lr": 0.005}
+    document = {"tasks": tasks, "method": "scratch", "steps": 5000, "ppo": ppo}
+    trained = train(document | {"memory": True})
+    assert min(trained.score("inferred", task) for task in (0, 1)) > 0.95
+    assert train(document | {"tasks": tasks[:1]}).score("inferred") < 0.7
+
+    agent, session = trained.agent, onnxruntime.InferenceSession(to_onnx(trained.learned).SerializeToString())
+    state, graph_state = None, np.zeros((2, agent.router.state_size), np.float32)
+    for step in ([[1, 0, 0], [-1, 0, 0]], *([[0, time / 4, -1]] * 2 for time in (1, 2, 3))):
+        decision = agent.act(np.float32(step), state, greedy=True)
+        logits, _, graph_state = session.run(None, {"obs": np.float32(step), "state": graph_state})
+        state = decision.state
+    np.testing.assert_allclose(logits, decision.logits, atol=1e-4)
+    assert (decision.choice.tolist(), decision.task.tolist()) == ([0, 1], [1, 1])
+
+
+@pytest.mark.parametrize(
+    "method",
+    ["side-tuning", "bayesian-pruning", "packnet", "progressive", "feature-extraction", "l2", "joint"],
+)
+def test_other_methods_train_a_memory(method):
+    document = TINY_RL | {"tasks": [EMPTY, UNLOCK], "steps": 128, "method": method, "memory": True}
+    agent, view = train(document).agent, make(Environment(env=EMPTY)).reset(seed=0)[0]
+    first = agent.act(view)
+    assert not np.allclose(agent.act(view, first.state).logits, first.logits)
+
+
+def test_joint_training_uses_remote_env_runners_and_counts_only_its_own_task():
+    document = TINY_RL | {"tasks": [EMPTY, UNLOCK], "method": "joint"}
+    local, remote = train(document), train(document | {"resources": {"env_runners": 1}})
+    assert not same_weights(local.learned, remote.learned)
+    assert remote.results.stages.steps.between(512, 512 + 128).all()

@@ -1,5 +1,7 @@
 """Each baseline's defining property."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,13 +9,14 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import nn
 
 from sidelong import catalog
-from sidelong.methods.imm import DropTransfer, match_moments
+from sidelong.methods import regularisers
+from sidelong.methods.imm import match_moments
 from sidelong.methods.regularisers import fisher
 from sidelong.models.distributions import Categorical
-from sidelong.models.model import TopOnly
+from sidelong.models.drop_transfer import DropTransfer
 from sidelong.models.weights import stored
 from sidelong.shapes import Inputs, Shape
-from support import DIGITS, DOORKEY, EMPTY, TINY_RL, UNLOCK, plan, same_weights, train
+from support import DIGITS, DOORKEY, EMPTY, TINY_RL, UNLOCK, Dense, plan, same_weights, train
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 GRIDS = TINY_RL | {"tasks": [EMPTY, UNLOCK, DOORKEY]}
@@ -34,26 +37,26 @@ def first_and_last(document):
 
 
 @pytest.mark.parametrize("document", [GRIDS, DIGITS | {"steps": 2000}], ids=["rl", "images"])
-@pytest.mark.parametrize("method", [name for name, part in catalog.METHODS.items() if part.routed])
+@pytest.mark.parametrize("method", [name for name in catalog.METHODS if catalog.method_class(name).routed])
 def test_routed_methods_keep_earlier_tasks_bit_identical(method, document):
     before, after = (trained.agent.agent for trained in first_and_last(document | {"method": method}))
     assert torch.equal(before.experts[0](probe(before)), after.experts[0](probe(after)))
-    assert same_weights(before.identifiers[0], after.identifiers[0])
+    assert same_weights(before.pool[0].identifier, after.pool[0].identifier)
     assert not torch.equal(after.experts[0](probe(after)), after.experts[1](probe(after)))
 
 
-def test_feature_extraction_shares_one_bottom_and_scratch_shares_nothing():
+def test_feature_extraction_shares_one_encoder_and_scratch_shares_nothing():
     shared, apart = (
         train(GRIDS | {"method": method}).learned.experts for method in ("feature-extraction", "scratch")
     )
-    assert shared[2].bottom.inner is shared[0].bottom
+    assert shared[2].encoder.inner is shared[0].encoder
     assert not set(apart[0].parameters()) & set(apart[1].parameters())
 
 
 def test_a_progressive_column_reads_the_earlier_ones():
     agent = train(GRIDS | {"method": "progressive"}).learned
     before = agent.experts[2](probe(agent))
-    agent.experts[1].bottom.weight.data.neg_()
+    agent.experts[1].encoder.own.layers.weight.data.neg_()
     assert not torch.equal(agent.experts[2](probe(agent)), before)
 
 
@@ -98,7 +101,7 @@ def test_behaviour_cloning_keeps_the_stored_policy():
 def test_joint_training_steps_earlier_environments_and_fine_tuning_does_not():
     def goal_weights_moved(method):  # Only Empty has a goal, whose object code is 8.
         before, after = first_and_last(GRIDS | {"tasks": [EMPTY, UNLOCK], "method": method})
-        return not torch.equal(*(t.learned.experts[0].bottom.weight[8::20] for t in (before, after)))
+        return not torch.equal(*(t.learned.experts[0].encoder.layers.weight[8::20] for t in (before, after)))
 
     assert goal_weights_moved("joint")
     assert not goal_weights_moved("fine-tuning")
@@ -123,7 +126,8 @@ def test_fine_tuning_forgets_classes():
     ],
 )
 def test_methods_remember_split_digits(method, routing, least):
-    assert train(DIGITS | {"method": method}).score(routing) > least
+    document = {"tasks": DIGITS["tasks"]} if method == "identifier-only" else DIGITS
+    assert train(document | {"method": method}).score(routing) > least
 
 
 @pytest.mark.parametrize(
@@ -143,13 +147,13 @@ def test_regularisers_forget_less_than_fine_tuning(settings):
 
 
 def test_fisher_is_the_mean_of_per_sample_squared_gradients():
-    model = TopOnly(nn.Identity(), nn.Linear(1, 2, bias=False))
-    model.top.weight.data.zero_()
+    model = Dense(1, 2)
+    model.layer.weight.data.zero_()
     # Both classes have probability 1/2, so each gradient is ±x/2 whichever is drawn.
     found = fisher(
         model, torch.tensor([[2.0], [-4.0]]), Categorical(Shape(Inputs("vector", (1,)), "classes", 2), [0, 1])
     )
-    assert found["top.weight"].flatten().tolist() == [2.5, 2.5]
+    assert found["layer.weight"].flatten().tolist() == [2.5, 2.5]
 
 
 def test_imm_merges_by_share_and_by_precision():
@@ -159,10 +163,10 @@ def test_imm_merges_by_share_and_by_precision():
 
 
 def test_drop_transfer_falls_back_to_the_old_weights_and_is_unbiased():
-    inner = TopOnly(nn.Identity(), nn.Linear(1, 4000, bias=False))
-    nn.init.constant_(inner.top.weight, 1)
+    inner = Dense(1, 4000)
+    nn.init.constant_(inner.layer.weight, 1)
     model = DropTransfer(inner, 0.5)
-    nn.init.constant_(inner.top.weight, 3)
+    nn.init.constant_(inner.layer.weight, 3)
     model.before_step()
     outputs = model(torch.ones(1, 1)).detach()
     assert outputs.unique().tolist() == [1, 5]
@@ -175,3 +179,41 @@ def test_streaming_lda_agrees_with_lda_on_all_the_data():
     reference = LinearDiscriminantAnalysis().fit(data.train_images.reshape(-1, 64), data.train_labels)
     ours = train(document).agent.classify(data.test_images).choice
     assert np.mean(ours == reference.predict(data.test_images.reshape(-1, 64))) > 0.98
+
+
+@pytest.mark.parametrize(("method", "key"), [("replay", "size"), ("ewc", "samples")])
+def test_a_policy_gives_more_examples_than_one_rollout_holds_and_the_steps_are_counted(
+    method, key, monkeypatch
+):
+    counts = []
+    monkeypatch.setattr(regularisers, "fisher", lambda model, inputs, _: counts.append(len(inputs)) or {})
+    trained = train(TINY_RL | {"tasks": [EMPTY], "method": method, method: {key: 700}})
+    assert (counts or [len(trained.learned.memory["inputs"])]) == [700]
+    assert trained.results.stages.steps.item() > 512 + 700 - 128
+
+
+NORMED = """
+from torch import nn
+
+def normed(shape):
+    return nn.Sequential(nn.Flatten(), nn.Linear(shape.inputs.size, 32), nn.BatchNorm1d(32), nn.ReLU())
+"""
+
+
+@pytest.fixture
+def normed():
+    Path("batch_normed.py").write_text(NORMED)
+    return PERMUTED | {"network": "batch_normed:normed", "steps": 6000}
+
+
+@pytest.mark.parametrize("method", ["packnet", "feature-extraction", "progressive", "side-tuning"])
+def test_batch_norm_statistics_of_an_earlier_task_never_change(method, normed):
+    trained = train(normed | {"method": method})
+    assert trained.score("oracle", 0) == trained.score("oracle", 0, stage=1) > 0.7
+
+
+def test_imm_merges_batch_norm_statistics_too(normed):
+    trained = train(normed | {"method": "imm"})
+    name = "encoder.layers.2.running_mean"
+    first, second = (trained.learned.memory[f"{stage}.statistic.{name}"] for stage in (0, 1))
+    torch.testing.assert_close(stored(trained.agent.agent.experts[0])[name], (first + second) / 2)

@@ -48,6 +48,23 @@ def load(text, **overrides):
         (CLEAN.replace("side-tuning", "lwf"), "lwf works only on images"),
         (CLEAN + "prune: 0.5", "prune: would have no effect"),
         (CLEAN + "train: {epochs: 2}", "train.epochs: would have no effect"),
+        (
+            CLEAN.replace("side-tuning", "bayesian-pruning") + "side: {defer: true}",
+            "side.defer: would have no",
+        ),
+        (CLEAN + "evaluation: {routings: [batch]}", "evaluation.routings: batch would have no effect"),
+        (CLEAN + "algorithm: rllib-ppo", "ppo.lr: would have no effect"),
+        (CLEAN + "rllib: {lr: 0.1}", "rllib.lr: would have no effect"),
+        (CLEAN + "options: {a: 1}", "options.a: would have no effect"),
+        ("tasks: digits\nmethod: streaming-lda\ntrain: {lr: 0.1}", "train.lr: would have no effect"),
+        ("tasks: digits\nmethod: identifier-only\nnetwork: conv", "network: would have no effect"),
+        ("tasks: digits\nsteps: 5\ntrain: {epochs: 9}", "train.epochs: would have no effect"),
+        (
+            "tasks: digits\nbayes: {prior: gaussian, narrow_std: 0.1}",
+            "bayes.narrow_std: would have no effect",
+        ),
+        ("tasks: digits\nresources: {env_runners: 2}", "resources.env_runners: would have no effect"),
+        ("tasks: [CartPole-v1]\nmethod: joint\nalgorithm: rllib-dqn", "joint plays several tasks at once"),
         (CLEAN + "seeds: [1, 1]", "seeds: list at least one seed, and each only once"),
         (CLEAN + "seeds: 6000", "12,000 trials are more than the limit of 10,000"),
         (CLEAN.replace("[0.05, learned]", "0.05"), "needs a list of values"),
@@ -63,7 +80,11 @@ def test_a_bad_file_gets_one_message_naming_file_key_and_cause(text, message):
 
 def test_an_override_takes_effect_even_on_a_swept_key_or_a_tasks_own_steps():
     (only,) = load(CLEAN, side__alpha=0.3, steps="2k").variants
-    assert (only.settings.side.alpha, only.settings.steps, only.settings.tasks[0].steps) == (0.3, 2000, None)
+    assert (
+        only.settings.method_settings["side"]["alpha"],
+        only.settings.steps,
+        only.settings.tasks[0].steps,
+    ) == (0.3, 2000, None)
     assert [each.name for each in load(CLEAN, method="ewc").variants] == ["default"]
     assert len(load(CLEAN, sweep__ppo__lr=[1, 2]).variants) == 4
 
@@ -82,7 +103,10 @@ def test_a_sweep_is_the_product_of_its_lists(epochs, alphas):
     (experiment,) = spec.load(
         {"tasks": ["x"], "sweep": {"ppo.epochs": list(epochs), "side.alpha": list(alphas)}}
     )[1]
-    found = [(each.settings.ppo.epochs, each.settings.side.alpha) for each in experiment.variants]
+    found = [
+        (each.settings.ppo.epochs, each.settings.method_settings["side"]["alpha"])
+        for each in experiment.variants
+    ]
     assert len(found) == len(set(found))
     assert set(found) == {(epoch, alpha) for epoch in epochs for alpha in alphas}
 
@@ -117,6 +141,22 @@ def test_any_value_is_either_accepted_consistently_or_refused_with_a_message(key
         message = str(error)
     else:
         settings = experiment.variants[0].settings
-        assert variant(settings.model_dump(mode="json"), {}).settings.model_dump() == settings.model_dump()
+        assert variant(settings.as_document(), {}).settings.as_document() == settings.as_document()
         return
     assert message.startswith("experiment: ")
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        ("tasks.0.kwargs.size", [1, "1"]),
+        ("tasks.0.kwargs.wind", [[1, 2], "1 2"]),
+        ("tasks.0.kwargs.map", ["/data/a/map.txt", "/data/b/map.txt"]),
+        ("tasks.0.kwargs.api_key", ["first-secret", "second-secret"]),
+    ],
+)
+def test_different_values_with_one_label_stay_different_variants(key, values):
+    variants = spec.load({"tasks": ["x"], "sweep": {key: [*values, values[0]]}})[1][0].variants
+    assert [next(iter(each.settings.tasks[0].kwargs.values())) for each in variants] == values
+    assert len({each.name for each in variants}) == 2
+    assert not any(word in each.name for each in variants for word in ("secret", "/data"))

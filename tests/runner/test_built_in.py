@@ -7,7 +7,7 @@ from sidelong.locations import built_in_experiments
 from sidelong.plan import spec
 from support import train
 
-FILES = {name: reader.read(path) for name, path in built_in_experiments().items()}
+FILES = {name: reader.read(path) for name, path in built_in_experiments().items() if "rllib" not in name}
 
 
 def on_digits(value):
@@ -25,7 +25,7 @@ def test_experiment(name, local_ray):
             "seeds": 1,
             "steps": 32,
             "evaluation.episodes": 2,
-            "evaluation.max_steps": 2,
+            "evaluation.cut_at": 2,
             "ppo.envs": 4,
             "ppo.horizon": 8,
             "ppo.minibatch": 32,

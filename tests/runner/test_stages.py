@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 
 from sidelong import SidelongError
 from sidelong.results.tables import Results
@@ -89,9 +90,14 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize(
-    "document", [GRIDS | {"method": "packnet", "steps": 1200}, SMALL], ids=["rl", "images"]
+    "document",
+    [GRIDS | {"method": "packnet", "steps": 1200}, SMALL, SMALL | {"network": "with_statistics:normed"}],
+    ids=["rl", "images", "batch norm"],
 )
 def test_a_long_stage_resumes_from_its_checkpoint_to_the_same_agent(document, local_ray, monkeypatch):
+    Path("with_statistics.py").write_text(
+        "from torch import nn\ndef normed(shape): return nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64))"
+    )
     document = document | {"checkpoint_steps": 400}
     undisturbed, save, record = train(document), StageJournal.save, StageJournal.record
 
@@ -107,7 +113,9 @@ def test_a_long_stage_resumes_from_its_checkpoint_to_the_same_agent(document, lo
     (checkpoint,) = Path("torn/checkpoints").glob("*/*")
     checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
     assert train(document, "torn").data == undisturbed.data
-    steps = []
+    steps, (saved,) = [], Path("run/checkpoints").glob("*/*")
+    tensors = safetensors.torch.load_file(saved).values()
+    assert not any(tensor.numpy().tobytes().startswith(b"PK\3\4") for tensor in tensors)  # No zip of pickles.
     monkeypatch.setattr(
         StageJournal, "record", lambda journal, n, readings: (steps.append(n), record(journal, n, readings))
     )
@@ -161,6 +169,9 @@ def test_a_busy_folder_a_strangers_folder_and_a_newer_format_are_refused():
         ({"side": {"network": "conv", "init": "copy"}}, "copy needs a side network like the base"),
         ({"network": "nowhere:Net"}, "No module named 'nowhere'"),
         ({"network": "os:system"}, "standard library"),
+        ({"method": "ewc", "memory": True}, "memory: ewc runs the policy on single observations"),
+        ({"method": "numpy:ndarray"}, "is not a subclass of sidelong.Method"),
+        ({"network": {"name": "mlp", "options": {"api_key": "hunter2"}}}, "options hold a secret"),
         ({"network": "conv", "tasks": ["CartPole-v1"]}, "conv needs images or grids"),
     ],
 )
