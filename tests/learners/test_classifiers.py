@@ -3,9 +3,11 @@ import pytest
 import torch
 from torch.nn import functional
 
+from sidelong.agent.agent import Agent
 from sidelong.learners.image_lesson import cross_entropy
 from sidelong.locations import data_folder
 from sidelong.models.distributions import Categorical
+from sidelong.runner.domains import Images
 from sidelong.shapes import Inputs, Shape
 from support import DIGITS, plan, train
 
@@ -118,3 +120,12 @@ def test_real_data_is_learned(name, folder):
     if not (data_folder() / folder).is_dir():
         pytest.skip(f"{folder} is not under SIDELONG_DATA")
     assert train(DIGITS | {"tasks": {"dataset": name, "classes": [[0, 1], [7, 8]]}}).score("inferred") > 0.96
+
+
+def test_images_go_to_the_trials_device_even_if_the_agent_has_no_parameters():
+    planner, (trial,) = plan({"tasks": "digits", "method": "identifier-only"})
+    inputs, labels = Images(trial, planner.supplies, "meta").identifier_data(
+        0, Agent(trial.curriculum.shape), None
+    )
+    assert inputs.is_meta
+    assert labels.is_meta

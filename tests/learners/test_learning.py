@@ -94,7 +94,7 @@ DELAYED = """
 import gymnasium as gym, numpy as np
 
 class Delayed(gym.Env):
-    # A cue is shown at the first step, and asked for at the fourth. From the second, `mark` tells tasks apart.
+    # A cue is shown at the first step, and asked for at the fourth. After it, `mark` shows the task.
     observation_space, action_space = gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(2)
 
     def __init__(self, mark=1):
