@@ -17,4 +17,5 @@ ewc: {strength: 100}
 replay: {strength: 0.1}
 sweep:
   - method: [fine-tuning, l2, ewc, replay, joint]
+  - {method: [scratch], evaluation.routings: [[oracle, inferred]]}
   - {method: [feature-extraction, packnet, progressive], evaluation.routings: [[oracle]]}

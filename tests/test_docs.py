@@ -14,7 +14,7 @@ import sidelong
 from sidelong.cli import app
 from sidelong.config import reader
 from sidelong.plan import spec
-from support import ROOT, train
+from support import ROOT, plan, train
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -51,7 +51,15 @@ def test_the_tutorial(examples):
 def test_a_users_method_in_under_40_lines(examples):
     source = Path("averaging.py").read_text()
     assert len(source.splitlines()) < 40
-    assert blocks(ROOT / "docs/own-parts.md", "python")[0][1] in source
+    (_, averaging), (_, declaring) = blocks(ROOT / "docs/own-parts.md", "python")
+    assert averaging in source
+    Path("declaring.py").write_text(declaring)
+    assert (
+        plan({"tasks": "digits", "method": "declaring:Shrinking", "shrink": 2})[1][
+            0
+        ].settings.method_settings["shrink"]
+        == 2
+    )
     forgetting = train("averaging.yaml").results.summary.query(
         "metric == 'forgetting' and routing == 'none'"
     )["mean"]

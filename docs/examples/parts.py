@@ -8,7 +8,7 @@ from sidelong import Identifier
 
 
 def small(shape, width=32):
-    """A network's bottom: float inputs in, features out. Sidelong adds the top."""
+    """An encoder: float inputs in, features out. Sidelong adds the head."""
     return nn.Sequential(nn.Flatten(), nn.Linear(shape.inputs.size, width), nn.GELU())
 
 

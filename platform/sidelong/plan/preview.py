@@ -7,6 +7,7 @@ import yaml
 from sidelong.plan.planner import Planner
 from sidelong.plan.spec import Experiment
 from sidelong.plan.usage import used_settings
+from sidelong.privacy import redacted
 
 
 def preview(experiment: Experiment) -> str:
@@ -20,7 +21,7 @@ def preview(experiment: Experiment) -> str:
     lines = [f"# {experiment.name}: the settings of its first variant"]
     lines.append(
         yaml.safe_dump(
-            used | outline, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
+            used | redacted(outline), sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
         )
     )
     if search := experiment.outline.search:
@@ -28,6 +29,7 @@ def preview(experiment: Experiment) -> str:
         return "\n".join(
             [*lines, f"{search.trials} candidates on validation, then the winner on {seeds} seeds."]
         )
+    lines += dict.fromkeys(note for trial in trials for note in trial.curriculum.notes)
     users = Counter(stage.learn for trial in trials for stage in trial.stages)
     numbers = {key: number for number, key in enumerate(users, 1)}
     for trial in trials:
