@@ -24,16 +24,16 @@ MOST = float(np.finfo(np.float32).max)
 
 
 class Signal(gym.Env):
-    """Shows eight signals, far from zero and close together. Repeating one pays 1."""
+    """Shows eight signals, close together. Repeating one pays 1."""
 
     observation_space = spaces.Box(0, 1000, (1,))
     action_space = spaces.Discrete(2, start=3)
 
-    def __init__(self, length=8):
-        self.length = length
+    def __init__(self, length=8, offset=20):
+        self.length, self.offset = length, offset
 
     def observe(self):
-        return np.float32([500 + self.signal])
+        return np.float32([self.offset + self.signal / 100])
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -123,6 +123,11 @@ def test_running_statistics_travel_with_the_agent_and_returns_are_not_normalised
     assert mean_return(lambda seen: 3 + onnx_logits(session, seen[None]).argmax(), Signal()) == 8
     (episode,) = play(agent, Environment(env="mine:Signal", wrappers=wrappers), 1, 0, film=False)
     assert episode.total in (7, 8)
+
+
+def test_large_observations_are_learned_from_with_no_wrapper():
+    trained = train(LEARNING | {"tasks": [{"env": "mine:Signal", "kwargs": {"offset": 500}}]})
+    assert trained.score("inferred") > 7.5
 
 
 def test_the_saved_agent_reads_a_structured_observation_and_batches_of_them():

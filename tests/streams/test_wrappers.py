@@ -96,6 +96,11 @@ class Diverging(Game):
         return observation, np.nan if self.time == 3 else reward, *rest
 
 
+class Distant(Game):
+    def reset(self, **options):
+        return super().reset(**options)[0] + 100, {}
+
+
 class Holder(Game):
     def __init__(self):
         super().__init__()
@@ -291,6 +296,17 @@ def test_running_statistics_are_left_to_the_networks(entry):
 def test_frozen_statistics_stay_in_the_environment():
     assert not describe(Environment(env="mine:frozen")).shape.normalised
     assert played("mine:frozen", 3).observations[:, 0] == pytest.approx([-4, -3, -2])
+
+
+def test_large_observations_are_normalised_unless_the_agent_has_learned_to_read_them_raw():
+    def planned(entry, **others):
+        return curriculum(Settings.model_validate({"tasks": [entry]} | others))
+
+    large = planned("mine:Distant")
+    assert large.shape.normalised
+    assert "Distant" in large.notes[0]
+    assert not planned("mine:Distant", start_from="agent").shape.normalised
+    assert not planned(game()).shape.normalised
 
 
 def test_one_normalised_task_normalises_the_curriculum():

@@ -46,7 +46,14 @@ def curriculum(settings: Settings, inherited: Sequence[str] = ()) -> Curriculum:
             adapter=own.adapter,
         )
         tasks.append(task)
-    return Curriculum(shape, tuple(tasks[len(earlier) :]), inherited=tuple(tasks[: len(earlier)]))
+    notes = []
+    is_new_agent = not (settings.start_from or settings.base)  # Others read inputs as they always have.
+    large = [task.name for task in tasks if described(task.source).saturating]
+    if large and is_new_agent and not shape.normalised:
+        shape = replace(shape, normalised=True)
+        notes.append(f"Observations are normalised by running statistics, as those of {large[0]} are large.")
+    learned, scored_only = tuple(tasks[len(earlier) :]), tuple(tasks[: len(earlier)])
+    return Curriculum(shape, learned, inherited=scored_only, notes=tuple(notes))
 
 
 def _source(entry: Environment) -> Environment:

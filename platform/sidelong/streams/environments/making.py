@@ -22,7 +22,7 @@ from sidelong.streams.environments import wrappers
 from sidelong.streams.environments.actions import describe_actions
 from sidelong.streams.environments.episodes import Episodes
 from sidelong.streams.environments.minigrids import view_of
-from sidelong.streams.environments.observations import describe_observations
+from sidelong.streams.environments.observations import describe_observations, saturates
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Description:
     adapter: Adapter
     step_limit: int | None
     """Of one episode. Where it varies, as in BabyAI, others may be longer."""
+    saturating: bool
+    """Whether its first observations hold numbers too large for a network that does not normalise them."""
 
 
 def registered(name: str) -> str | None:
@@ -113,8 +115,9 @@ def _describe(episodes: Episodes) -> Description:
     samples = [first, episodes.step(wrappers.plain_action(env.action_space)).observation]
     inputs, entries = describe_observations(env.observation_space, samples, view)
     shape, adapter = describe_actions(env.action_space, inputs, entries)
-    adapter.stack([adapter.arrays(sample) for sample in samples])
-    return Description(replace(shape, normalised=bool(wrappers.normalisers(env))), adapter, limit)
+    batch = adapter.stack([adapter.arrays(sample) for sample in samples])
+    shape = replace(shape, normalised=bool(wrappers.normalisers(env)))
+    return Description(shape, adapter, limit, saturates(inputs, batch))
 
 
 def shape_of(task: Environment) -> Shape:

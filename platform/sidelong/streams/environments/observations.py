@@ -16,6 +16,9 @@ from sidelong.streams.environments.minigrids import STEEPEST, View, is_text, vis
 
 Path = tuple[str | int, ...]
 
+SATURATING = 50.0
+"""An input larger than this pins nearly all of a new tanh layer at ±1, where nothing is learned."""
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -60,6 +63,12 @@ def describe_observations(
     needs_parts = has_keys or any(part.kind != "vector" for part in parts)
     size = sum(part.length for part in parts)
     return Inputs("vector", (size,), parts if needs_parts else (), codes), entries
+
+
+def saturates(inputs: Inputs, batch: np.ndarray) -> bool:
+    """Whether any of the network's inputs [B, *inputs.shape] is too large, once pixels are scaled."""
+    divisors = [part.divisor for part in inputs.parts for _ in range(part.length)]
+    return inputs.kind == "vector" and bool((np.abs(batch) / (divisors or 1) > SATURATING).any())
 
 
 def _arrays(space: gym.Space, path: Path) -> Iterator[tuple[Path, Any]]:
