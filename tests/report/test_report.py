@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from urllib.parse import unquote
 
 import pandas as pd
 import psutil
@@ -81,7 +82,7 @@ def test_several_runs_are_compared_on_one_self_contained_page():
     cli("report", "a", "b")
     assert pd.read_csv("report/improvement.csv")["probability of improvement"].tolist() == [1]
     assert next(Path("report").glob("1-*/heatmap.pdf")).read_bytes().startswith(b"%PDF")
-    shutil.move("report/index.html", "alone.html")
+    shutil.copy("report/index.html", "alone.html")
     with browser() as page:
         page.get(Path("alone.html").resolve().as_uri())
         assert page.find_element(By.TAG_NAME, "h1").text.startswith(HOSTILE)
@@ -90,9 +91,20 @@ def test_several_runs_are_compared_on_one_self_contained_page():
         assert len(widths) > 6
         assert min(widths) > 500
 
+        page.get(Path("report/index.html").resolve().as_uri())
+        links = [link.get_dom_attribute("href") for link in page.find_elements(By.TAG_NAME, "a")]
+        assert {Path(link).suffix for link in links} == {".png", ".pdf", ".csv", ".md", ".tex"}
+        assert all(Path("report", unquote(link)).is_file() for link in links)
+        phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": True}
+        page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        assert page.execute_script("return document.documentElement.scrollWidth") == phone["width"]
+        assert page.execute_script("return [...document.images].every(i => i.width > 0.7 * i.naturalWidth)")
+
 
 def test_the_ui_listens_on_loopback_and_its_address_opens_the_heatmap(local_ray):
-    sidelong.run(DIGITS | {"name": HOSTILE, "tasks": {"split": 2, "name": HOSTILE}, "steps": 500}, quiet=True)
+    document = DIGITS | {"name": HOSTILE, "tasks": {"split": 2, "name": HOSTILE}, "steps": 500}
+    summary = sidelong.run(document, quiet=True).summary
+    average = summary.query("metric == 'average' and routing == 'inferred'")["mean"].item()
     with background([*SIDELONG, "ui", "--port", free_port()]) as ui:
         heatmap, ranking = wait_for(lambda: re.findall(r"http://\S+", Path("background.log").read_text()))
         family = ui.children(recursive=True)
@@ -106,7 +118,7 @@ def test_the_ui_listens_on_loopback_and_its_address_opens_the_heatmap(local_ray)
                 90,
             )
             page.get(ranking)
-            shown = ("seed 0", "Sort: average/label-free")
+            shown = ("seed 0", "Sort: average/label-free", str(average)[:6])
             wait_for(
                 lambda: all(text in page.execute_script("return document.body.innerText") for text in shown)
             )

@@ -1,3 +1,4 @@
+import math
 import re
 import traceback
 from pathlib import Path
@@ -95,6 +96,21 @@ def test_a_retry_takes_away_what_is_no_longer_true(mlflow):
     parent, children = tracked(write_run(document, out="run"))
     assert "failure" not in children["seed 0"].data.tags
     assert "failures.csv" not in {file.path for file in mlflow.list_artifacts(parent.info.run_id)}
+
+
+def test_a_wider_sweep_takes_away_the_earlier_winner(mlflow):
+    def stage(trial, number):
+        routing = "inferred" if trial.settings.method == "scratch" else "none"
+        return {"scores": scored(trial, 0.5, [routing])}
+
+    parent, _ = tracked(write_run(TWO_ROOMS | {"sweep": {"method": ["scratch"]}}, stage, "run"))
+    assert parent.data.tags["best_variant"] == "method=scratch"
+    wider = write_run(TWO_ROOMS | {"sweep": {"method": ["fine-tuning", "scratch"]}}, stage, "run")
+    for _ in range(2):
+        parent, _ = tracked(wider)
+        assert "best_variant" not in parent.data.tags
+        assert parent.data.metrics["default/average/none"] == 0.5
+        assert math.isnan(parent.data.metrics["default/average/inferred"])
 
 
 def test_the_fetched_pages_links_lead_to_the_reports_files(mlflow):

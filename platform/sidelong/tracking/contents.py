@@ -24,6 +24,8 @@ Points = list[tuple[int, dict[str, float]]]
 Tags = dict[str, str | None]
 """None takes away a tag that an earlier sync set."""
 
+LABEL_FREE_AVERAGE = "average/label-free"
+
 
 class Value(NamedTuple):
     key: str
@@ -67,6 +69,7 @@ def curve_values(points: Points) -> list[Value]:
         Value(metric_key("train", name), value, steps)
         for steps, readings in points
         for name, value in readings.items()
+        if math.isfinite(value)
     ]
 
 
@@ -95,10 +98,11 @@ def trial_values(trial: StoredTrial) -> list[Value]:
 def _final_values(trial: StoredTrial) -> Iterator[Value]:
     yield Value("total_seconds", sum(record["seconds"] for record in trial.records))
     for row in trial_metrics(trial, Baseline(why_missing="it is logged when the sweep ends")):
-        yield Value(metric_key(row.metric, row.routing), row.value)
+        if not row.note:
+            yield Value(metric_key(row.metric, row.routing), row.value)
         # Methods with and without an identifier need one column to be sorted by.
         if row.metric == "average" and row.routing == _label_free_routing(trial):
-            yield Value(store.LABEL_FREE_AVERAGE, row.value)
+            yield Value(LABEL_FREE_AVERAGE, row.value)
 
 
 def _label_free_routing(trial: StoredTrial) -> str | None:
@@ -139,19 +143,25 @@ def forward_transfers(results: Results) -> dict[tuple[str, int], list[Value]]:
     return values
 
 
-def sweep_values(results: Results) -> list[Value]:
-    """The default variant's means over seeds."""
-    rows = results.summary[results.summary["variant"] == results.default_variant.variant]
+def sweep_values(results: Results, logged: Mapping[str, float]) -> list[Value]:
+    """The default variant's means over seeds.
+
+    MLflow cannot delete a metric, so any that only an earlier default variant had is overwritten with NaN.
+    """
+    means = {
+        key: math.nan for key, value in logged.items() if key.startswith("default/") and not math.isnan(value)
+    }
+    for row in results.summary.itertuples():
+        if row.variant == results.default_variant.variant and not row.note:
+            means[metric_key("default", row.metric, row.routing)] = row.mean
     step = _revision(results)
-    return [
-        Value(metric_key("default", row.metric, row.routing), row.mean, step) for row in rows.itertuples()
-    ]
+    return [Value(key, mean, step) for key, mean in means.items()]
 
 
 def sweep_tags(results: Results) -> Tags:
     if not results.headline:
         return {"mlflow.note.content": "No trial has finished. Each one's tag `failure` says why."}
-    choice, routing = results.default_variant, main_routing(results.headline.values())
+    choice = results.default_variant
     has_no_rival = len(results.variants) == 1
     # As a block of code, since the UI draws a Markdown table with no space between its columns.
     description = f"{choice_line(results)}\n\n{brief_table(results).to_string(index=False)}".lstrip("\n")
@@ -160,10 +170,25 @@ def sweep_tags(results: Results) -> Tags:
         store.DEFAULT_TAG: choice.variant,
         store.REASON_TAG: choice.reason,
         store.BEST_TAG: choice.variant if choice.is_best or has_no_rival else None,
-        store.SORT_TAG: store.LABEL_FREE_AVERAGE
-        if is_label_free(routing)
-        else metric_key("average", routing),
+        store.SORT_TAG: _sort_metric(results),
     }
+
+
+def _sort_metric(results: Results) -> str:
+    routing = main_routing(results.headline.values())
+    return LABEL_FREE_AVERAGE if is_label_free(routing) else metric_key("average", routing)
+
+
+def trials_view(results: Results, parent_id: str) -> str:
+    """A view of the sweep's trials, as the UI saves one. An address alone cannot choose the columns."""
+    column = f"metrics.`{_sort_metric(results)}`"
+    view = {
+        "searchFilter": store.children_filter(parent_id),
+        "orderByKey": column,
+        "orderByAsc": False,
+        "selectedColumns": [column],
+    }
+    return json.dumps(view)
 
 
 def report_artifacts(report: Mapping[str, bytes]) -> dict[str, bytes]:

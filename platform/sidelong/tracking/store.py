@@ -22,7 +22,6 @@ RUN_TAG, TRIAL_TAG, PARENT_TAG = "sidelong.run", "sidelong.trial", "mlflow.paren
 BEST_TAG, DEFAULT_TAG, REASON_TAG = "best_variant", "default_variant", "default_variant_reason"
 SORT_TAG = "sidelong.sort_by"
 """The metric that a sweep's trials have in common."""
-LABEL_FREE_AVERAGE = "average/label-free"
 _QUIET_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default an unreachable server blocks each call for minutes.
@@ -79,8 +78,12 @@ def _sqlite_client(uri: str) -> "MlflowClient":
     return mlflow
 
 
+def children_filter(parent_id: str) -> str:
+    return f"tags.`{PARENT_TAG}` = '{parent_id}'"
+
+
 def children(mlflow: "MlflowClient", parent: "Run") -> "list[Run]":
-    query = f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'"
+    query = children_filter(parent.info.run_id)
     found, token = [], None
     while True:
         page = mlflow.search_runs([parent.info.experiment_id], query, page_token=token)

@@ -4,7 +4,6 @@ Runs are found again by their tags, and every write can be repeated, so whatever
 left undone is made good by the next sync.
 """
 
-import math
 import tempfile
 import time
 from collections.abc import Mapping
@@ -91,7 +90,13 @@ class SweepSync:
         self._upload(self._parent, contents.report_artifacts(conclusion.report) | tables)
         if results.failures.empty:
             self._remove_failure_files()
-        self._log(self._parent, contents.sweep_values(results), contents.sweep_tags(results))
+        if results.headline:
+            view = contents.trials_view(results, self._parent.id)
+            self._mlflow.set_experiment_tag(
+                self._experiment_id, f"mlflow.sharedViewState.{self._parent.id}", view
+            )
+        values = contents.sweep_values(results, self._mlflow.get_run(self._parent.id).data.metrics)
+        self._log(self._parent, values, contents.sweep_tags(results))
         self._terminate(self._parent, "FINISHED" if results.failures.empty else "FAILED")
 
     def _open_experiment(self, name: str) -> str:
@@ -151,9 +156,7 @@ class SweepSync:
 
         # MLflow ignores a point that it already has, provided that its time is the same too.
         timestamp = self._parent_info.start_time
-        metrics = [
-            Metric(key, value, timestamp, step) for key, value, step in values if not math.isnan(value)
-        ]
+        metrics = [Metric(key, value, timestamp, step) for key, value, step in values]
         texts = {key: text[:_LONGEST_TAG] for key, text in (tags or {}).items() if text is not None}
         self._mlflow.log_batch(run.id, metrics, tags=[RunTag(key, text) for key, text in texts.items()])
         outdated = run.tag_keys.intersection(tags or {}) - texts.keys()

@@ -29,22 +29,19 @@ def _pages(mlflow: "MlflowClient") -> dict[str, str]:
     if not sweeps:
         return {"MLflow": ""}
     (sweep,) = sweeps
-    runs = f"#/experiments/{sweep.info.experiment_id}/runs"
-    sweep_page = f"{runs}/{sweep.info.run_id}"
-    trials = _TRAINING_MODE | {"searchFilter": f"tags.`{store.PARENT_TAG}` = '{sweep.info.run_id}'"}
+    runs, sweep_id = f"#/experiments/{sweep.info.experiment_id}/runs", sweep.info.run_id
+
+    def page(path: str, **query: str) -> str:
+        return f"{runs}{path}?{urlencode(_TRAINING_MODE | query)}"
+
     has_figures = bool(store.default_variant(sweep).variant)
-    if not has_figures:
-        return {
-            "The newest sweep": f"{sweep_page}?{urlencode(_TRAINING_MODE)}",
-            "Its trials": f"{runs}?{urlencode(trials)}",
-        }
-    average = sweep.data.tags.get(store.SORT_TAG, store.LABEL_FREE_AVERAGE)
-    column = f"metrics.`{average}`"
-    order = {"orderByKey": column, "orderByAsc": "false", "selectedColumns": column}
-    return {
-        "The newest sweep's heatmap": f"{sweep_page}/artifacts/heatmap.png?{urlencode(_TRAINING_MODE)}",
-        f"Its trials, sorted by {average}": f"{runs}?{urlencode(trials | order)}",
-    }
+    if has_figures:
+        pages = {"The newest sweep's heatmap": page(f"/{sweep_id}/artifacts/heatmap.png")}
+    else:
+        pages = {"The newest sweep": page(f"/{sweep_id}")}
+    if average := sweep.data.tags.get(store.SORT_TAG):
+        return pages | {f"Its trials, sorted by {average}": page("", viewStateShareKey=sweep_id)}
+    return pages | {"Its trials": page("", searchFilter=store.children_filter(sweep_id))}
 
 
 def serve(port: int, announce: Callable[[str], None]) -> None:
