@@ -148,7 +148,11 @@ def test_a_description_may_name_only_modules_and_catalogs():
     PPOConfig().get_rl_module_spec(env=gym.make("CartPole-v1")).build().save_to_path(Path("bare").resolve())
     shape = describe(Environment(env="CartPole-v1")).shape
     _, description = storage.decode(read_base(Base(rllib="bare"), shape, Path()))
-    for key, name in [("catalog", "builtins:dict"), ("rllib", "torch.nn:Identity")]:
+    for key, name in [
+        ("catalog", "builtins:dict"),
+        ("rllib", "torch.nn:Identity"),
+        ("rllib", "timm:create_model"),
+    ]:
         with pytest.raises(SidelongError, match=name):
             Policy(description | {key: name}, shape)
 

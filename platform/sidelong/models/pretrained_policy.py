@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sidelong.catalog import imported
+from sidelong.catalog import imported, trusted
 from sidelong.errors import SidelongError
 from sidelong.models.distributions import Gaussian, squash, unsquash
 from sidelong.shapes import Shape
@@ -80,7 +80,7 @@ class Policy(nn.Module):
 
 def _subclass(path: str, parent: type) -> Any:
     """The class that a description names. An agent's file may come from anyone, so nothing else is called."""
-    found = imported(path)
+    found = imported(path) if path.startswith(_LIBRARIES) else trusted(path)
     if not (isinstance(found, type) and issubclass(found, parent)):
         raise SidelongError(f"{path} is not a subclass of {parent.__module__}.{parent.__name__}")
     return found

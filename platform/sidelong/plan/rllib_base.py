@@ -166,8 +166,3 @@ def _describe_filter(connector: Any) -> dict[str, Any]:
         "divisor": (statistics.std.ravel() + SMALL_NUMBER).tolist() if state["de_std_to_one"] else 1.0,
         "clip": state["clip_by_value"],
     }
-
-
-def is_critic(name: str) -> bool:
-    """RLlib leaves the critic out of inference-only checkpoints, and a base needs none."""
-    return name.startswith(("vf.", "encoder.critic_encoder."))
