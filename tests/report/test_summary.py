@@ -3,6 +3,7 @@ import io
 from rich.console import Console
 
 from results.run_folders import TWO_ROOMS, results_of, scored
+from sidelong.report.page import build_report
 from sidelong.report.selection import MOST_VARIANTS, shown_variants
 from sidelong.report.summary import brief_table, print_summary
 from sidelong.report.tables import run_tables
@@ -32,6 +33,13 @@ def test_the_summary_says_best_only_of_a_winner_on_validation():
     assert "best" not in on_test.lower()
     assert "Default: ppo.lr=0.1 (the first variant, as test scores choose nothing" in on_test
     assert "Best:    ppo.lr=0.2 (the highest validation" in printed(results_of(TWO_ROOMS | RATES, validated))
+
+
+def test_a_failed_compilation_is_said_once_in_the_summary_and_in_the_report():
+    results = results_of(TWO_ROOMS | {"tasks": [EMPTY], "seeds": 2}, lambda *_: {"not_compiled": "no g++"})
+    for text in (printed(results), build_report(results)["index.html"].decode()):
+        assert text.count("Not compiled, so slower: no g++") == 1
+    assert "Not compiled" not in printed(results_of(TWO_ROOMS, lambda *_: {"not_compiled": None}))
 
 
 def test_a_long_sweep_shows_its_first_variants_and_the_winner_whatever_their_test_scores():

@@ -46,6 +46,12 @@ def test_a_variant_with_no_matching_scratch_says_what_differs():
     assert "in the same experiment" in transfer(results_of(TWO_ROOMS))["note"].item()
 
 
+def test_budgets_match_wherever_they_are_given():
+    own_budgets = [{"env": env, "steps": TWO_ROOMS["steps"]} for env in TWO_ROOMS["tasks"]]
+    sweep = [{"method": ["scratch"]}, {"method": ["fine-tuning"], "tasks": [own_budgets]}]
+    assert transfer(results_of(TWO_ROOMS | {"sweep": sweep}))["note"].tolist() == ["", ""]
+
+
 def test_scratch_is_zero_on_every_seed_and_a_seed_that_it_lacks_is_left_out():
     def stage(trial, number):
         if trial.settings.method != "scratch":

@@ -62,6 +62,7 @@ def test_a_score_that_needed_a_task_label_never_wins(routings, variant, is_best)
         ({"tasks": [[EMPTY, UNLOCK], [EMPTY, UNLOCK, DOORKEY]]}, False),
         ({"tasks": [[{"env": UNLOCK, "name": "room"}], [{"env": EMPTY, "name": "room"}]]}, False),
         ({"evaluation.max_steps": [10, 100]}, False),
+        ({"evaluation.cut_at": [10, 100]}, False),
         ({"tasks": [[EMPTY, UNLOCK], [UNLOCK, EMPTY]]}, True),
         ({"tasks.1.steps": [4096, 8192]}, True),
     ],

@@ -7,7 +7,6 @@ from pydantic import Field
 from sidelong.config.values import AnyCase, Count, Fraction, Positive, Ratio, Section, Weight
 
 Routing = Annotated[Literal["none", "oracle", "batch", "inferred"], AnyCase]
-LABEL_FREE_FIRST = ("inferred", "none", "batch", "oracle")
 
 
 class PPO(Section):

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from sidelong.report.figures import comparisons, curves, matrices, sweeps
 from sidelong.report.figures.canvas import STYLE, rendered
 from sidelong.report.files import PAGE, save_report
-from sidelong.report.summary import choice_line, omission_line
+from sidelong.report.summary import choice_line, compilation_lines, omission_line
 from sidelong.report.tables import Table, comparison_tables, run_tables
 from sidelong.results.tables import Results
 from sidelong.results.text import to_csv, to_latex, to_markdown
@@ -86,6 +86,7 @@ def _run_section(results: Results, subfolder: str, formats: Sequence[str]) -> _S
         section.notes.append(choice)
     if omission := omission_line(results):
         section.notes.append(f"{omission} in figures and in pairs.")
+    section.notes += compilation_lines(results)
     section.add_tables(run_tables(results))
     if results.headline:
         for draw in _DRAWINGS:

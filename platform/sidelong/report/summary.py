@@ -67,6 +67,12 @@ def omission_line(results: Results) -> str:
     return f"Only {MOST_VARIANTS} of the {count} variants are shown" if count > MOST_VARIANTS else ""
 
 
+def compilation_lines(results: Results) -> list[str]:
+    """One for each reason why stages that should have been compiled ran eagerly."""
+    causes = results.measures.loc[results.measures["measure"] == "not_compiled", "detail"]
+    return [f"Not compiled, so slower: {cause}" for cause in causes.unique()]
+
+
 def _print_table(brief: pd.DataFrame, out: Console) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for position, title in enumerate(brief.columns):
@@ -90,6 +96,8 @@ def print_summary(
         out.print(f"Missing from {variant}: seed {', '.join(map(str, group['seed']))}: {cause}")
     if len(results.failures):
         out.print("Tracebacks are in run.json. The same command again retries what is missing.")
+    for line in compilation_lines(results):
+        out.print(line)
     if choice := choice_line(results):
         out.print(choice)
     folder = results.folder.removeprefix(f"{Path.cwd()}/")

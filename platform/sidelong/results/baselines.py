@@ -23,7 +23,7 @@ _MAY_DIFFER = (
 
 def _training_settings(variant: Variant) -> dict[str, Any]:
     settings = {key: value for key, value in variant["settings"].items() if key not in _MAY_DIFFER}
-    settings["steps"] = [task.get("steps") or settings["steps"] for task in settings["tasks"]]
+    settings["steps"] = [task.get("steps") or settings.get("steps") for task in settings["tasks"]]
     settings["tasks"] = [task | {"steps": None} for task in settings["tasks"]]
     return settings
 

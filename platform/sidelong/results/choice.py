@@ -42,8 +42,9 @@ def benchmark_of(variant: Variant, scored_tasks: Iterable[str]) -> Hashable:
     for task in settings["tasks"]:
         given = {key: value for key, value in task.items() if key != "steps" and value is not None}
         definitions.add(json.dumps(given, sort_keys=True))
-    episode_limit = settings["evaluation"]["max_steps"] if is_rl(variant) else None
-    return frozenset(scored_tasks), frozenset(definitions), settings["evaluation"]["split"], episode_limit
+    evaluation = settings["evaluation"]
+    episode_limits = (evaluation.get("max_steps"), evaluation.get("cut_at")) if is_rl(variant) else None
+    return frozenset(scored_tasks), frozenset(definitions), evaluation["split"], episode_limits
 
 
 def choose(candidates: Sequence[Candidate]) -> Choice:

@@ -53,6 +53,8 @@ def _stage_rows(record: Record, threshold: float | None) -> Rows:
         yield "measures", (stage, *measure)
     if threshold is not None:
         yield "measures", (stage, task, "threshold", "", threshold)
+    if cause := record.get("not_compiled"):
+        yield "measures", (stage, task, "not_compiled", cause, 1)
     for steps, readings in sorted(record["curve"], key=lambda point: point[0]):
         for name, value in readings.items():
             yield "curves", (stage, task, steps, name, value)
