@@ -88,12 +88,6 @@ def untrained(details: Manifest, what: str = "the agent") -> Agent:
     return format1.migrate(details).agent if details["format"] == 1 else skeleton(details)
 
 
-def with_current_names(details: Manifest, tensors: Tensors) -> Tensors:
-    """Tensors for `untrained(details)`, whether stored with that manifest or taken from it since."""
-    are_of_format_1 = any(name.startswith("experts.") for name in tensors)
-    return format1.migrate(details).renamed(tensors) if are_of_format_1 else tensors
-
-
 def restore(details: Manifest, tensors: Tensors, what: str = "the agent") -> Agent:
     """The agent with this manifest and these tensors, as `state` or `packed` gave them in its format."""
     check_format(details.get("format"), what)

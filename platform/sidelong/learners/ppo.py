@@ -132,10 +132,15 @@ class Updater:
         state = State(sequences.hidden, sequences.starts) if sequences else None
         minibatch = Minibatch(rows, places)
         with self._feed.run(lambda inputs: self._forward(inputs, state)[0], minibatch) as (inputs, outputs):
+            batch = Batch(inputs, outputs)
             if sequences:
-                inputs, outputs = inputs[sequences.trained], outputs.index_select(0, sequences.trained)
-            loss = ppo_loss(outputs, Targets(*targets), Coefficients(*coefficients), self._policy)
-            return self._how.loss(loss, Batch(inputs, outputs))
+                batch = Batch(
+                    inputs[sequences.trained],
+                    outputs.index_select(0, sequences.trained),
+                    lambda step: step(inputs, state)[0].index_select(0, sequences.trained),
+                )
+            loss = ppo_loss(batch.outputs, Targets(*targets), Coefficients(*coefficients), self._policy)
+            return self._how.loss(loss, batch)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)

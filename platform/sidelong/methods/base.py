@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sidelong.catalog import Domain
     from sidelong.config.variant import Settings as Experiment
     from sidelong.models.distributions import Distribution
-    from sidelong.models.model import Model
+    from sidelong.models.model import Model, Step
     from sidelong.shapes import Shape
 
 
@@ -30,6 +30,8 @@ class Batch:
 
     inputs: Tensor
     outputs: Tensor
+    over_sequences: Callable[[Step], Tensor] | None = None
+    """If the model has a memory: what another step function outputs on the same sequences and state."""
 
 
 Penalty = Callable[[Batch], "Tensor"]

@@ -121,7 +121,7 @@ class GridConv(Model):
     def __init__(self, inputs: Inputs, width: int) -> None:
         super().__init__()
         if inputs.shape != (7, 7, 3):
-            raise ValueError("conv needs MiniGrid's usual 7x7 view; use mlp for other sizes")
+            raise ValueError(f"conv needs MiniGrid's usual grid [7, 7, 3], not {inputs}; use mlp")
         self.first_patches = _FirstPatches()
         self.register_buffer("second_patches", _patches(3).flatten(), persistent=False)
         self.first = nn.Linear(4 * 3, width)
