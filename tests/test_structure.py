@@ -43,7 +43,8 @@ def test_there_is_no_import_cycle():
 
 def test_no_module_imports_from_a_higher_layer_and_the_mathematics_knows_neither_ray_nor_mlflow():
     assert [(a, b) for a in GRAPH for b in GRAPH[a] & MODULES.keys() if layer(b) > layer(a)] == []
-    mathematics = [
-        name for name in GRAPH if layer(name) <= LAYERS.index("evaluation") and ".rllib." not in name
-    ]
+    below_results = [name for name in GRAPH if layer(name) <= LAYERS.index("evaluation")]
+    # Someone else's RLlib checkpoint can be the frozen base, and only RLlib can run it.
+    for_rllib = ("sidelong.learners.rllib.", "sidelong.models.pretrained_policy")
+    mathematics = [name for name in below_results if not name.startswith(for_rllib)]
     assert [(a, b) for a in mathematics for b in GRAPH[a] if b.split(".")[0] in ("ray", "mlflow")] == []
