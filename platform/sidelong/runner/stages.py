@@ -24,6 +24,7 @@ from sidelong.models.weights import assign, stored
 from sidelong.plan.keys import compiles
 from sidelong.plan.trials import Supplies, Trial
 from sidelong.plan.usage import method_of, routings
+from sidelong.privacy import redacted_text
 from sidelong.results.routings import main_routing
 from sidelong.runner.domains import Domain, Environments, Images
 from sidelong.runner.events import Event
@@ -142,7 +143,7 @@ class StageLoop:
             "episodes": outcome.episodes,
             "threshold": outcome.passed.threshold,
             "steps_to_threshold": outcome.passed.steps,
-            "not_compiled": not_compiled[0] if not_compiled else None,
+            "not_compiled": redacted_text(not_compiled[0]) if not_compiled else None,
         }
         pool_after = structure.describe_pool(agent)
         details = {
