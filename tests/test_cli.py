@@ -9,13 +9,16 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import sidelong
+from sidelong.cli import app
 from sidelong.tracking import store
 from support import DIGITS, EMPTY, SIDELONG, TINY_RL, UNLOCK, clean_environment, cli, train, write_experiment
 
 FAULTY = """
 import os
+import ray
 from sidelong import Method
 from sidelong.methods.base import Training
 
@@ -23,12 +26,22 @@ class Faulty(Method):
     def learn(self, expert, agent, lesson):
         fault = self.settings.options["fault"]
         assert os.path.expanduser("~") == self.settings.options["home"]
+        with open("logs-at", "w") as file:
+            file.write(ray._private.worker._global_node.get_logs_dir_path())
         if fault == "raise" and len(agent.stages) == 2:
             raise KeyError("out of ideas")
         if fault == "exit":
             os._exit(1)
         penalty = float("nan" if fault == "nan" else 0)
         lesson.train(expert, Training(lambda batch: batch.outputs.sum() * penalty))
+"""
+MAZE = """
+import gymnasium
+
+def Maze(map, token):
+    if token.startswith("expired"):
+        raise ValueError(f"{token} was refused")
+    return gymnasium.make("CartPole-v1")
 """
 
 
@@ -95,6 +108,7 @@ def test_a_diverging_or_crashing_trial_fails_alone_with_its_cause():
         DIGITS | settings | {"sweep": {"options.fault": ["exit", "raise", "nan", "none"]}}
     )
     printed = cli("run", file, code=1).stdout
+    assert not Path(Path("logs-at").read_text()).parents[1].exists()  # A private Ray leaves nothing behind.
     assert "Missing from options.fault=raise: seed 0: KeyError: 'out of ideas'" in printed
     assert "Missing from options.fault=nan: seed 0: training diverged" in printed
     assert "Missing from options.fault=exit: seed 0: its worker was lost" in printed
@@ -160,6 +174,29 @@ def test_dry_run_shows_shared_stages_and_starts_nothing():
     assert "on envpool, shared by 2 trials" in printed
     assert "Trials: 4. Stages: 8, of which to train: 6." in printed
     assert not list(Path().iterdir())
+
+
+def test_a_dry_run_a_refusal_and_the_resume_hint_show_no_secret_and_no_local_path(monkeypatch):
+    Path("maze.py").write_text(MAZE)
+    task = {"env": "maze:Maze", "kwargs": {"map": "/home/ada/a.txt", "token": "opensesame"}}
+    file = write_experiment({"tasks": [task], "sweep": {"tasks.0.kwargs.token": ["pw1", "pw2"]}})
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    def printed(*arguments):
+        monkeypatch.setattr(sys, "argv", ["sidelong", "run", file, *arguments])
+        result = CliRunner().invoke(app, sys.argv[1:])
+        return f"{result.output}{result.exception}"
+
+    preview, refusal = printed("--dry-run"), printed("--dry-run", "--set", "tasks.0.kwargs.token=expired-key")
+    assert "Trials: 2. Stages: 2, of which to train: 2." in preview
+    assert "*** was refused" in refusal
+    monkeypatch.setattr("sidelong.runner.driver.run", interrupt)
+    assert "To resume:\n  sidelong run experiment.yaml\n" in printed("--again")
+    hint = printed("--set", "tasks.0.kwargs.token=pw1", "--out", "/home/ada/run")
+    assert "run the same command" in hint
+    assert not re.findall("opensesame|pw1|pw2|expired-key|/home/ada", preview + refusal + hint)
 
 
 def test_a_rejected_file_is_one_line_and_imports_nothing_heavy():

@@ -28,9 +28,9 @@ QUIET = {
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
 _CLUSTER_MODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-_PREFIX = "sidelong-ray-"
-_LONGEST_TEMPORARY_PATH = 16
-"""Ray's sockets lie some 90 characters below it, and a socket's path may have 107."""
+_PREFIX = "sidelong-"
+_LONGEST_TEMPORARY_PATH = 24
+"""Ray's sockets lie up to 83 characters below it, and a socket's path may have 107."""
 
 
 @contextlib.contextmanager
