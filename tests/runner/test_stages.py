@@ -75,7 +75,7 @@ def test_a_trial_waits_for_the_one_that_is_training_their_shared_base():
     first, second = plan(GRIDS | {"sweep": {"side.alpha": [0.1, 0.5]}})[1]
     queue = SweepQueue([first, second], set(), [])
     assert (queue.next(), queue.next()) == (first, None)
-    queue.heard(first, Event(stored=[first.stages[0].learn]))
+    queue.on_event(first, Event(stored=[first.stages[0].learn]))
     assert queue.next() is second
 
 
