@@ -17,7 +17,7 @@ from support import plan, same_weights, train
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
-ON_POLICY = {"num_envs_per_env_runner": 2, "train_batch_size": 32, "minibatch_size": 32, "entropy_coeff": 0.1}
+ON_POLICY = {"num_envs_per_env_runner": 2, "train_batch_size": 32, "minibatch_size": 32}
 OFF_POLICY = {"num_envs_per_env_runner": 2, "train_batch_size": 16, "training_intensity": 2}
 TINY = {
     "rllib-ppo": ON_POLICY,
@@ -25,9 +25,10 @@ TINY = {
     "rllib-dqn": OFF_POLICY,
     "rllib-sac": OFF_POLICY,
 }
+# The entropy bonus keeps the base unsure enough for the second task to try the other action.
 ENOUGH = {
-    "rllib-ppo": {"steps": 600},
-    "rllib-appo": {"steps": 1000},
+    "rllib-ppo": {"steps": 400, "rllib.entropy_coeff": 0.1},
+    "rllib-appo": {"steps": 500, "rllib.entropy_coeff": 0.03},
     "rllib-dqn": {"steps": 250, "rllib.training_intensity": 4},
     "rllib-sac": {"steps": 400, "rllib.training_intensity": 4},
 }
@@ -45,9 +46,9 @@ class Cue(gym.Env):
 
     observation_space = gym.spaces.Box(-9, 9, (2,))
 
-    def __init__(self, side=1, continuous=False, length=1, prize=1.0):
+    def __init__(self, side=1, continuous=False, length=1, prize=1.0, actions=2):
         self.side, self.continuous, self.length, self.prize = side, continuous, length, prize
-        self.action_space = gym.spaces.Box(10, 20, (1,)) if continuous else gym.spaces.Discrete(2)
+        self.action_space = gym.spaces.Box(10, 20, (1,)) if continuous else gym.spaces.Discrete(actions)
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -55,6 +56,7 @@ class Cue(gym.Env):
         return np.array([self.cue, self.side], np.float32), {}
 
     def step(self, action):
+        assert self.action_space.contains(action) and self.steps < 30, "the cue is worn out"
         self.steps += 1
         wanted, ended = self.cue * self.side, self.steps == self.length
         score = 1 - abs(action[0] - 15 - 3 * wanted) / 5 if self.continuous else float(action == (wanted > 0))
@@ -116,7 +118,8 @@ def test_side_tuning_learns_two_opposite_tasks_keeps_the_first_and_exports(algor
 
     monkeypatch.setattr(stock, "train", spy)
     monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", "ray_results")
-    trained = train(tiny(algorithm, 1, -1, prize=100), overrides=ENOUGH[algorithm])
+    settings = {"side.alpha": 0.8, "evaluation.greedy": True} | ENOUGH[algorithm]
+    trained = train(tiny(algorithm, 1, -1, prize=100), overrides=settings)
 
     assert min(trained.score("inferred", task) for task in (0, 1)) > 75  # Chance is 50 or less.
     base = stored(trained.learned.experts[0])
@@ -142,6 +145,19 @@ def test_a_methods_penalty_and_hook_act_on_the_weights_that_are_trained(algorith
     train(tiny(algorithm) | {"method": "cues:Pushed"})
     ((before, job, _),) = jobs
     assert all((weight > before[name]).all() for name, weight in snapshot(job.model).items())
+
+
+def test_an_environments_own_error_is_raised(capfd):
+    with pytest.raises(AssertionError, match="worn out"):
+        train(tiny("rllib-ppo", length=40))
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("algorithm", ["rllib-ppo", "rllib-dqn"])
+def test_a_task_with_fewer_actions_is_given_only_its_own(algorithm):
+    tasks = [{"env": "cues:Cue", "kwargs": {"actions": count}} for count in (5, 2)]
+    trained = train(tiny(algorithm) | {"tasks": tasks, "method": "fine-tuning"})
+    assert trained.results.stages.episodes.min() >= 64
 
 
 def test_an_error_in_appos_thread_is_raised():

@@ -70,9 +70,6 @@ class DQNModule(_WithTarget, DefaultDQNTorchRLModule):
         self.uses_double_q, self.num_atoms = self.model_config["double_q"], 1
         self.epsilon_schedule = Scheduler(self.model_config["epsilon"], framework="torch")
 
-    def get_initial_state(self) -> dict[str, Any]:
-        return {}
-
     def get_non_inference_attributes(self) -> list[str]:
         return ["target"]
 
