@@ -100,3 +100,17 @@ def test_an_export_of_format_1_answers_as_it_did_and_trains(example):
     assert outputs["task"].tolist() == expected["task"].tolist()
     assert not module.normalize_actions
     assert any(changed(module, example(FORMAT_1, "CartPole-v1")[0]))
+
+
+@pytest.mark.parametrize("method", ["packnet", "progressive", "bayesian-pruning"])
+def test_experts_that_share_weights_answer_as_the_agent_does_and_can_each_learn(method):
+    agent, module = exported({"tasks": PENDULUMS, "method": method, "steps": 128})
+    observations = torch.randn(20, 3)
+    for own, untied in zip(agent.router.experts, module.router.experts, strict=True):
+        assert torch.equal(own.model(observations), untied.model(observations))
+    first, second = (expert.model for expert in module.router.experts)
+    before = second(observations)
+    first(observations).sum().backward()
+    torch.optim.SGD(first.parameters(), 0.1).step()
+    assert not torch.equal(first(observations), agent.router.experts[0].model(observations))
+    assert torch.equal(second(observations), before)

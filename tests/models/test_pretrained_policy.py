@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from ray.rllib.algorithms import APPOConfig, DQNConfig, PPOConfig, SACConfig
@@ -16,11 +17,13 @@ from sidelong.agent import storage
 from sidelong.config.environments import Environment
 from sidelong.config.parts import Base
 from sidelong.errors import SidelongError
+from sidelong.export.onnx import to_onnx
 from sidelong.models.distributions import distribution
 from sidelong.models.pretrained_policy import Policy
 from sidelong.models.weights import assign
 from sidelong.plan.bases import read_base
 from sidelong.streams.environments.making import describe
+from support import TINY_RL, train
 
 MODULE = Path("checkpoint/learner_group/learner/rl_module/default_policy")
 
@@ -171,3 +174,11 @@ def test_a_trained_algorithms_checkpoint_keeps_its_observation_filter(local_ray,
     observations, actions = played_greedily(algorithm.env_runner)
     algorithm.stop()
     np.testing.assert_allclose(read("Pendulum-v1")(observations)[:, :1], actions, atol=1e-5)
+
+    trained = train(
+        TINY_RL | {"tasks": ["Pendulum-v1"], "side": {"alpha": 0}, "base": {"rllib": "checkpoint"}}
+    )
+    session = onnxruntime.InferenceSession(to_onnx(trained.agent.agent).SerializeToString())
+    state = np.zeros((len(actions), trained.agent.router.state_size), np.float32)
+    logits, *_ = session.run(None, {"obs": observations, "state": state})
+    np.testing.assert_allclose(logits[:, :1], actions, atol=1e-4)
