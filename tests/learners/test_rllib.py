@@ -63,6 +63,13 @@ class Cue(gym.Env):
         return np.array([self.cue, self.side], np.float32), self.prize * score * ended, ended, False, {}
 
 
+class Pictured(gym.ObservationWrapper):
+    observation_space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
+
+    def observation(self, observation):
+        return np.full((8, 8, 3), 128 + 100 * observation[0], np.uint8)
+
+
 class Pushed(sidelong.Method):
     """Its penalty pulls every weight upwards, but only once `before_step` has been called."""
 
@@ -231,3 +238,13 @@ def test_built_in_experiment(name):
     results = train(small).results
     assert results.scores.score.notna().all()
     assert results.curves.query("name == 'loss'").stage.nunique() == len(tasks)
+
+
+@pytest.mark.parametrize("wrapper", ["gymnasium.wrappers:NormalizeObservation", "cues:Pictured"])
+def test_sac_trains_its_actor_on_normalised_observations_and_on_pixels(wrapper, jobs):
+    document = tiny("rllib-sac")
+    document["tasks"][0]["wrappers"] = [wrapper]
+    train(document)
+    ((before, job, _),) = jobs
+    unchanged = [name for name, weight in snapshot(job.model).items() if torch.equal(weight, before[name])]
+    assert all("critic" in name for name in unchanged)  # SAC has no use for the expert's own value.

@@ -122,7 +122,7 @@ def _built(job: Job, first_step: int) -> Iterator[Algorithm]:
 
     config = configure(job, first_step)
 
-    class Unlogged(config.algo_class):  # type: ignore[misc, name-defined]
+    class Unlogged(config.algo_class):  # type: ignore[name-defined]
         def _setup_logdir(self) -> None:
             """RLlib would leave a folder in ~/ray_results."""
 
