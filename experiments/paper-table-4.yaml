@@ -3,8 +3,6 @@ tasks: {dataset: mnist, split: 2}
 method: bayesian-pruning
 identifier: autoencoder
 seeds: 5
-bayes: {prior: mixture, prior_std: 0.3, kl_weight: 0.08}
-train: {epochs: 10, dropout: 0}
 sweep:
   - {prune: [0.25, 0.5, 0.75, 0.95], prune_by: [snr]}
   - {prune: [0.5, 0.95], prune_by: [magnitude, random]}

@@ -3,7 +3,6 @@ tasks: [MiniGrid-Empty-5x5-v0, MiniGrid-Unlock-v0, MiniGrid-DoorKey-6x6-v0]
 method: bayesian-pruning
 steps: 200000
 seeds: 5
-bayes: {kl_weight: 0.1}
 evaluation: {routings: [inferred]}
 sweep:
   prune: [0, 0.5, 0.75, 0.9, 0.95]

@@ -2,7 +2,9 @@
 
 from typing import Annotated, Literal
 
-from sidelong.config.values import AnyCase, Positive, Section, Weight
+from pydantic import Field
+
+from sidelong.config.values import AnyCase, Positive, Ratio, Section, Weight
 
 
 class Bayes(Section):
@@ -16,3 +18,7 @@ class Bayes(Section):
     """Where each weight's σ starts."""
     kl_weight: Weight = 0.001
     """Weight of the KL divergence for each training sample. The exact ELBO has 1."""
+    distil: Weight = 0.2
+    """Weight of the loss that makes pruned copies of the expert act like it. Plain Bayes by Backprop: 0."""
+    distil_up_to: Annotated[Ratio, Field(gt=0)] = 0.95
+    """The largest share of weights that those copies lack: the largest `prune` that training prepares for."""

@@ -6,16 +6,24 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from sidelong.config.bayes import Bayes
 from sidelong.config.values import AnyCase, Ratio
-from sidelong.methods.base import Lesson, Training
+from sidelong.methods.base import Batch, Lesson, Training
 from sidelong.methods.plain import centre_features
 from sidelong.methods.side_tuning import SideTuning
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from sidelong.agent.agent import Agent
     from sidelong.config.variant import Settings as Experiment
     from sidelong.models.model import Model
     from sidelong.models.network import Network
+    from sidelong.models.variational import Variational
     from sidelong.shapes import Shape
+
+SPARED = ("encoder.",)
+"""A classifier's encoder serves every later task, so it is never pruned. A side network's is."""
+DISTILLED_INPUTS = 64
+"""How many of a minibatch's inputs the pruned copy sees. All of them would double the cost of a step."""
 
 
 class BayesianPruning(SideTuning):
@@ -38,6 +46,11 @@ class BayesianPruning(SideTuning):
             unused = {"side.defer": "under a prior no weight stays untouched, so none is free to defer with"}
         if self.settings.bayes.prior != "mixture":
             unused["bayes.narrow_std"] = "only `bayes.prior: mixture` has a narrow part"
+        if not self.settings.bayes.distil:
+            unused["bayes.distil_up_to"] = "`bayes.distil` is 0"
+        if not self.settings.bayes.kl_weight:
+            prior_keys = ("bayes.prior", "bayes.prior_std", "bayes.narrow_std")
+            unused |= dict.fromkeys(prior_keys, "`bayes.kl_weight` is 0")
         return unused
 
     def compiles_from(self, experiment: Experiment) -> int:
@@ -63,10 +76,31 @@ class BayesianPruning(SideTuning):
         self.initialise(expert, agent, lesson)
         if isinstance(expert, Variational):
             centre_features(expert.inner, agent, lesson)
-            weight = expert.prior.new_tensor(self.settings.bayes.kl_weight / lesson.size)
-            lesson.train(expert, Training(penalty=lambda _: weight * expert.divergence()))
+            lesson.train(expert, self._training(expert, lesson))
         else:
             lesson.train(expert)
+
+    def _training(self, expert: Variational, lesson: Lesson) -> Training:
+        """Bayes by Backprop, while the expert teaches pruned copies of itself, so that any k suits it."""
+        from sidelong.models.pruned_copy import PrunedCopy
+
+        settings, distribution = self.settings.bayes, lesson.distribution
+        kl_weight = expert.prior.new_tensor(settings.kl_weight / lesson.size)
+        if not settings.distil:
+            return Training(penalty=lambda _: kl_weight * expert.divergence())
+        distil_weight = expert.prior.new_tensor(settings.distil)
+        pruned = PrunedCopy(expert, settings.distil_up_to, SPARED)
+
+        def penalty(batch: Batch) -> Tensor:
+            if batch.over_sequences:
+                student = batch.over_sequences(pruned.step)
+            else:
+                student, _ = pruned.step(batch.inputs[:DISTILLED_INPUTS], None)
+            teacher = distribution.parameters(batch.outputs[: len(student)].detach())
+            distillation = distribution.divergence(teacher, student).mean()
+            return kl_weight * expert.divergence() + distil_weight * distillation
+
+        return Training(penalty, pruned.before_step)
 
     def finish(self, agent: Agent) -> None:
         from sidelong.models.pruning import prune
@@ -74,4 +108,4 @@ class BayesianPruning(SideTuning):
 
         for stage in agent.stages:  # An earlier run may have pruned its stages by another k.
             if stage.expert is not None and isinstance(model := agent.pool[stage.expert].model, Variational):
-                prune(model, stage.recipe.settings["prune"], stage.recipe.settings["prune_by"], ["encoder."])
+                prune(model, stage.recipe.settings["prune"], stage.recipe.settings["prune_by"], SPARED)

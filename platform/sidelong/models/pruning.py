@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,18 +26,29 @@ def keep_mask(scores: Tensor, ratio: float) -> Tensor:
     return ~(below | (tied & (tied.cumsum(0) <= removed - below.sum())))
 
 
+class Posterior(NamedTuple):
+    """Of one layer's weights."""
+
+    mean: Tensor
+    log_std: Tensor
+
+
+def prunable(expert: Variational, spare: Sequence[str] = ()) -> dict[str, Posterior]:
+    """The expert's variational layers, but for those whose names start as in `spare`."""
+    layers = zip(expert.names, expert.means, expert.log_stds, strict=True)
+    return {
+        name: Posterior(mean, log_std) for name, mean, log_std in layers if not name.startswith(tuple(spare))
+    }
+
+
 @torch.no_grad()
 def prune(expert: Variational, ratio: float, by: str = "snr", spare: Sequence[str] = ()) -> None:
-    """Equation 4, over all the expert's variational weights but those whose names start as in `spare`."""
-    layers = [
-        (mean, log_std)
-        for name, mean, log_std in zip(expert.names, expert.means, expert.log_stds, strict=True)
-        if not name.startswith(tuple(spare))
-    ]
-    scores = torch.cat([(snr(m, s) if by == "snr" else m.abs()).flatten() for m, s in layers])
+    """Equation 4, with one threshold for all the prunable layers."""
+    layers = list(prunable(expert, spare).values())
+    scores = torch.cat([(snr(*layer) if by == "snr" else layer.mean.abs()).flatten() for layer in layers])
     if by == "random":
         scores = torch.rand(len(scores), generator=torch.Generator().manual_seed(0)).to(scores.device)
-    masks = keep_mask(scores, ratio).split([mean.numel() for mean, _ in layers])
+    masks = keep_mask(scores, ratio).split([layer.mean.numel() for layer in layers])
     for (mean, log_std), mask in zip(layers, masks, strict=True):
         mean.masked_fill_(~mask.view_as(mean), 0)
         log_std.masked_fill_(~mask.view_as(mean), -math.inf)

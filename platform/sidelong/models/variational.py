@@ -89,10 +89,14 @@ class Variational(Model):
         wide, narrow = self.prior[0], self.prior[1]
         if self.settings.prior == "mixture":
             terms = [
-                mixture_kl(w, s, wide, narrow) for w, s in zip(self.sample(), self.log_stds, strict=True)
+                mixture_kl(weight, log_std, wide, narrow)
+                for weight, log_std in zip(self.sample(), self.log_stds, strict=True)
             ]
         else:
-            terms = [gaussian_kl(m, s, wide) for m, s in zip(self.means, self.log_stds, strict=True)]
+            terms = [
+                gaussian_kl(mean, log_std, wide)
+                for mean, log_std in zip(self.means, self.log_stds, strict=True)
+            ]
         return torch.stack([term.sum() for term in terms]).sum()
 
     def readings(self) -> dict[str, float]:
