@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from sidelong.config.bayes import Bayes
+from sidelong.models.model import Model
+from sidelong.models.pruned_copy import PrunedCopy, draw_ratio, masked
 from sidelong.models.pruning import keep_mask, pack, prune, unpack
 from sidelong.models.variational import Variational, gaussian_kl, mixture_kl, uncertainty
 from support import Dense
@@ -72,6 +74,61 @@ def test_snr_keeps_a_small_certain_weight_that_magnitude_drops(by, left):
     model.means[0].data, model.log_stds[0].data = t([[1.0, -0.1]]), t([[2.0, 0.01]]).log()
     prune(model, 0.5, by)
     assert model.means[0][0].tolist() == pytest.approx(left)
+
+
+@pytest.mark.parametrize(
+    ("weight", "settings", "std"),
+    [(0.1, {}, 0.003), (0.0006, {}, 0.0002), (0, {}, 0.003), (0.0006, {"initial_std": 0.003}, 0.003)],
+)
+def test_a_layer_that_starts_tiny_starts_with_less_noise_unless_told(weight, settings, std):
+    dense = Dense(3, 2)
+    dense.layer.weight.data.fill_(weight)
+    torch.testing.assert_close(
+        Variational(dense, Bayes(**settings)).log_stds[0].exp(), torch.full((2, 3), std)
+    )
+
+
+def test_a_masked_weight_is_zero_and_gains_snr_if_it_would_help():
+    mean, log_std = t([2.0, 0.5, -0.5], requires_grad=True), torch.zeros(3, requires_grad=True)
+    weights = masked(mean, log_std, threshold=t(1.0))
+    assert weights.tolist() == [2, 0, 0]
+    (-weights.sum()).backward()  # Positive weights help.
+    assert mean.grad.tolist() == [-1, 0, 0]
+    assert log_std.grad.tolist() == [2, 0.5, -0.5]
+
+
+def test_drawn_ratios_cover_the_range_and_favour_the_largest():
+    ratios = t([draw_ratio(0.9) for _ in range(3000)])
+    assert 0 <= ratios.min() < 0.05
+    assert ratios.max() == pytest.approx(0.9)
+    assert (ratios == ratios.max()).float().mean() == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_the_pruned_copy_lacks_the_weights_that_pruning_removes(monkeypatch):
+    monkeypatch.setattr("sidelong.models.pruned_copy.draw_ratio", lambda largest: largest)
+    model, inputs = layer(200, 100), torch.eye(200)
+    model.log_stds[0].data.normal_()
+    pruned = PrunedCopy(model, 0.8)
+    pruned.before_step()
+    weights, _ = pruned.step(inputs, None)
+    prune(model, 0.8)
+    assert (weights == model.eval()(inputs)).float().mean() > 0.98
+
+
+class Normalised(Model):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.norm = torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)
+
+    def forward(self, inputs):
+        return self.norm(self.layer(inputs))
+
+
+def test_the_pruned_copy_leaves_batch_statistics_and_training_mode_alone():
+    model = Variational(Normalised(), Bayes()).train()
+    PrunedCopy(model, 0.5).step(torch.randn(8, 4), None)
+    assert not model.inner.norm.running_mean.any()
+    assert model.inner.norm.training
 
 
 def test_uncertainty_separates_disagreement_from_noise():

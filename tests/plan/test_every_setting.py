@@ -56,6 +56,7 @@ SECOND_VALUES = [
     (on_images("fine-tuning", steps=None, train={"epochs": 1}), {"train.epochs": 2}),
     (on_images("bayesian-pruning"), {"prune": 0.9, "prune_by": "random", "bayes.prior_std": 1}),
     (on_images("bayesian-pruning"), {"bayes.initial_std": 0.1, "bayes.kl_weight": 0.5}),
+    (on_images("bayesian-pruning"), {"bayes.distil": 0, "bayes.distil_up_to": 0.5}),
     (
         on_images("bayesian-pruning", bayes={"prior": "mixture"}),
         {"bayes.prior": "gaussian", "bayes.narrow_std": 0.01},

@@ -14,8 +14,8 @@ class Bayes(Section):
     """Standard deviation of the prior, or of its wide part."""
     narrow_std: Positive = 0.0025
     """Standard deviation of the mixture's narrow part."""
-    initial_std: Positive = 0.003
-    """Where each weight's σ starts."""
+    initial_std: Positive | None = None
+    """Where each weight's σ starts. By default 0.003, or a third of its layer's typical weight if less."""
     kl_weight: Weight = 0.001
     """Weight of the KL divergence for each training sample. The exact ELBO has 1."""
     distil: Weight = 0.2

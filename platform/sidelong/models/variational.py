@@ -11,6 +11,9 @@ from sidelong.config.bayes import Bayes
 from sidelong.models.model import Model, State
 from sidelong.models.weights import call_with, trainable
 
+USUAL_INITIAL_STD = 0.003
+LEAST_INITIAL_SNR = 3
+
 
 def reparameterise(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
     """Equation 1: w = μ + σε."""
@@ -31,6 +34,17 @@ def mixture_kl(weight: Tensor, log_std: Tensor, wide: Tensor, narrow: Tensor) ->
     return -(log_wide + (1 + log_ratio.exp()).log()) - log_std + (math.log(2) - 0.5)
 
 
+def initial_std(mean: Tensor) -> float:
+    """Where σ starts for a layer of these weights, unless the user says.
+
+    A policy's output layer starts tiny. With the usual σ it would have the least SNR, and be pruned whole.
+    """
+    typical_weight = float(mean.detach().square().mean().sqrt())
+    if typical_weight == 0:
+        return USUAL_INITIAL_STD
+    return min(USUAL_INITIAL_STD, typical_weight / LEAST_INITIAL_SNR)
+
+
 @cache
 def _noise_pool(size: int, device: torch.device) -> Tensor:
     return torch.randn(2 * size, generator=torch.Generator().manual_seed(0)).to(device)
@@ -48,8 +62,9 @@ class Variational(Model):
         super().__init__()
         self.inner, self.settings = inner, settings
         self.names = names or [name for name, weight in trainable(inner).items() if weight.ndim > 1]
-        start = math.log(settings.initial_std)
-        self.log_stds = nn.ParameterList(torch.full_like(mean, start) for mean in self.means)
+        self.log_stds = nn.ParameterList(
+            torch.full_like(mean, math.log(settings.initial_std or initial_std(mean))) for mean in self.means
+        )
         prior = torch.tensor([settings.prior_std, settings.narrow_std])
         self.register_buffer("prior", prior, persistent=False)
         self.noises: list[Tensor] = []
