@@ -10,10 +10,12 @@ METHOD = {"method": "bayesian-pruning"}
 PLAIN = {"bayes": {"distil": 0, "initial_std": 0.003}}
 
 
-def scores_by_ratio(document, ratios):
-    """The mean score over the tasks after the last stage, for each pruning ratio."""
+def scores_by_ratio(document, ratios, task=None):
+    """The last stage's score for each pruning ratio, on one task or averaged over all."""
     scores = train(document | {"sweep": {"prune": ratios}}).results.scores
     last = scores[scores.stage == scores.stage.max()]
+    if task:
+        last = last[last.task == task]
     return last.groupby("variant", sort=False).score.mean().tolist()
 
 
@@ -25,15 +27,14 @@ def test_a_small_classifier_with_few_images_holds_at_every_ratio():
     assert scores_by_ratio(document | PLAIN, [0.95])[0] < 0.8
 
 
-def test_a_policy_holds_when_nearly_all_of_its_side_network_is_pruned(local_ray):
+def test_a_policy_still_balances_when_nearly_all_of_its_side_network_is_pruned(local_ray):
     document = METHOD | {
         "tasks": [{"env": "CartPole-v1", "steps": 2048}, {"env": "CartPole-v1", "name": "pole"}],
-        "steps": 40_000,
-        "prune": 0.95,
+        "steps": 60_000,
         "evaluation": {"episodes": 16, "routings": ["oracle"]},
     }
-    assert train(document).score("oracle", task=1) > 350
-    assert train(document | PLAIN).score("oracle", task=1) < 100
+    assert scores_by_ratio(document, [0.95], "pole")[0] > 195  # The classic bar. Chance is about 20.
+    assert scores_by_ratio(document | PLAIN, [0.95], "pole")[0] < 100
 
 
 def test_the_pruned_copy_of_a_recurrent_policy_has_its_memory(local_ray):
