@@ -27,7 +27,7 @@ LABELS = np.arange(20) % 2
 def test_kmnist_is_read_from_its_files_and_a_failed_download_says_where_to_put_them(monkeypatch):
     monkeypatch.setenv("SIDELONG_DATA", "data")
     monkeypatch.setattr(torchvision.datasets.KMNIST, "mirrors", [Path("nowhere").resolve().as_uri() + "/"])
-    with pytest.raises(SidelongError, match=r"train-images-idx3-ubyte.* in data/KMNIST/raw"):
+    with pytest.raises(SidelongError, match=r"train-images-idx3-ubyte.* in \S*data/KMNIST/raw"):
         fetch("KMNIST")
     for part in ("train", "t10k"):
         Path(f"data/KMNIST/raw/{part}-images-idx3-ubyte").write_bytes(
@@ -50,7 +50,7 @@ def test_kmnist_is_read_from_its_files_and_a_failed_download_says_where_to_put_t
 def test_a_data_folder_that_cannot_be_made_gets_the_same_advice(monkeypatch):
     Path("taken").touch()
     monkeypatch.setenv("SIDELONG_DATA", "taken")
-    with pytest.raises(SidelongError, match="in taken/KMNIST/raw"):
+    with pytest.raises(SidelongError, match=r"in \S*taken/KMNIST/raw"):
         read("kmnist")
 
 
