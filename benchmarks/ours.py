@@ -33,6 +33,8 @@ REFERENCE = {
     | dict.fromkeys(("anneal", "advantage_floor", "novelty", "barrier"), 0),
     "evaluation": {"episodes": 1},
 }
+PLAIN_BAYES = {"bayes": {"distil": 0}}
+"""The same work as the peers do, with no pruned copies."""
 
 
 class Learned(NamedTuple):
@@ -126,5 +128,6 @@ def classifier(epochs: int) -> work.Figures:
     with _watched() as stages:
         results, *_ = learn(
             {"tasks": "mnist", "train": {"epochs": epochs, "dropout": 0}, "prune": 0, "compile": True}
+            | PLAIN_BAYES
         )
     return _rate(stages[1]) | {"accuracy": float(results.scores.score.iloc[0])}
