@@ -55,7 +55,7 @@ def learn(document: dict[str, Any], path: str | None = None) -> Learned:
 
     with tempfile.TemporaryDirectory() as empty:
         run = begin_run(folder := Folder(path or empty), planner.experiment, [trial])
-        StageLoop(trial, planner.supplies, folder, note).run()
+        StageLoop(trial, planner.worker_data, folder, note).run()
         return Learned(Results.of(run), folder.read(agent_file(trial.stages[-1].score)), ends[-1] - ends[-2])
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sidelong import catalog
-from sidelong.config.plan import Outline
+from sidelong.config.plan import RunSettings
 from sidelong.config.variant import Settings
 
 PAGE = Path(__file__).with_name("experiment-files.md")
@@ -59,7 +59,7 @@ def page() -> str:
     return (
         PAGE.read_text().partition(MARK)[0]
         + MARK
-        + "\n".join(_table("Top level", [Settings, *methods, Outline], set()))
+        + "\n".join(_table("Top level", [Settings, *methods, RunSettings], set()))
         + "\n"
     )
 

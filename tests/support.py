@@ -86,9 +86,9 @@ def train(source, out=None, overrides=None, send=lambda _: None):
     planner, trials = plan(source, overrides)
     folder = Folder(out or tempfile.mkdtemp(dir="."))
     run = begin_run(folder, planner.experiment, trials)
-    runners = planner.experiment.outline.resources.env_runners
+    runners = planner.experiment.run_settings.resources.env_runners
     for trial in trials:
-        learned = StageLoop(trial, planner.supplies, folder, send, runners=runners).run()
+        learned = StageLoop(trial, planner.worker_data, folder, send, runners=runners).run()
     return Trained(Results.of(run), learned, folder.read(agent_file(trials[-1].stages[-1].score)))
 
 

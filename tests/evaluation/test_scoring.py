@@ -28,7 +28,7 @@ def test_remembered_image_scores_equal_those_of_the_plain_router():
     trained, (planner, (trial,)) = train(document), plan(document)
     router, plain = Router(trained.agent.agent), Assessment()
     for task in trial.curriculum.tasks:
-        arrays = task.source.load(planner.supplies.datasets[task.source.digest], True)
+        arrays = task.source.load(planner.worker_data.datasets[task.source.digest], True)
         assess_task(router, task, *map(torch.tensor, arrays), ["none", "oracle", "batch", "inferred"], plain)
     final = trained.results.final[["task", "routing", "score"]]
     assert sorted(plain.scores) == sorted(final.itertuples(index=False))

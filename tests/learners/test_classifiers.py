@@ -22,7 +22,7 @@ def test_cross_entropy_matches_torch_on_the_allowed_classes():
 @pytest.mark.parametrize("identifier", ["subspace", "autoencoder"])
 def test_an_images_prediction_is_independent_of_its_batch_and_earns_the_reported_score(identifier):
     document = DIGITS | {"identifier": identifier}
-    trained, (data,) = train(document), plan(document)[0].supplies.datasets.values()
+    trained, (data,) = train(document), plan(document)[0].worker_data.datasets.values()
     agent = trained.agent
     together = agent.classify(data.test_images)
     for row in range(0, len(data.test_images), 9):
@@ -51,7 +51,7 @@ def test_a_pruning_sweep_trains_once_and_saves_real_bytes():
 
 def test_validation_images_come_from_the_training_set_and_are_not_trained_on():
     planner, (trial,) = plan({"tasks": "digits", "evaluation": {"split": "validation"}})
-    (data,), view = planner.supplies.datasets.values(), trial.curriculum.tasks[0].source
+    (data,), view = planner.worker_data.datasets.values(), trial.curriculum.tasks[0].source
     learn, score, whole = (
         {image.tobytes() for image in images}
         for images in (view.load(data, False)[0], view.load(data, True)[0], data.train_images)
@@ -62,7 +62,7 @@ def test_validation_images_come_from_the_training_set_and_are_not_trained_on():
 
 def test_streams_cut_shuffle_and_turn():
     planner, (trial,) = plan({"tasks": [{"split": 3}, {"permute": 2}, {"rotate": [90]}]})
-    (data,), tasks = planner.supplies.datasets.values(), trial.curriculum.tasks
+    (data,), tasks = planner.worker_data.datasets.values(), trial.curriculum.tasks
     assert [task.name for task in tasks] == [
         "digits 0-3",
         "digits 4-6",
@@ -124,7 +124,7 @@ def test_real_data_is_learned(name, folder):
 
 def test_images_go_to_the_trials_device_even_if_the_agent_has_no_parameters():
     planner, (trial,) = plan({"tasks": "digits", "method": "identifier-only"})
-    inputs, labels = Images(trial, planner.supplies, "meta").identifier_data(
+    inputs, labels = Images(trial, planner.worker_data, "meta").identifier_data(
         0, Agent(trial.curriculum.shape), None
     )
     assert inputs.is_meta

@@ -175,7 +175,7 @@ def test_drop_transfer_falls_back_to_the_old_weights_and_is_unbiased():
 
 def test_streaming_lda_agrees_with_lda_on_all_the_data():
     document = {"tasks": {"dataset": "digits", "split": 5}, "method": "streaming-lda"}
-    (data,) = plan(document)[0].supplies.datasets.values()
+    (data,) = plan(document)[0].worker_data.datasets.values()
     reference = LinearDiscriminantAnalysis().fit(data.train_images.reshape(-1, 64), data.train_labels)
     ours = train(document).agent.classify(data.test_images).choice
     assert np.mean(ours == reference.predict(data.test_images.reshape(-1, 64))) > 0.98

@@ -16,7 +16,9 @@ def search_with_unlimited_cores(algorithm, trials, best):
     """The values drawn in each round."""
     search = {"space": {"train.dropout": {"uniform": [0, 0.9]}}, "trials": trials, "algorithm": algorithm}
     planner, _ = plan(DIGITS | {"method": "fine-tuning", "search": search})
-    queue = SearchQueue(planner.experiment.outline.search, planner, Folder(f"{algorithm}-{trials}-{best}"))
+    queue = SearchQueue(
+        planner.experiment.run_settings.search, planner, Folder(f"{algorithm}-{trials}-{best}")
+    )
     rounds = []
     while not queue.exhausted:
         running = []

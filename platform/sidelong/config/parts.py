@@ -32,7 +32,7 @@ class NetworkChoice(Named):
     known = catalog.NETWORKS
 
     hidden: list[Count] | None = None
-    """Hidden layers of the top: [64] for policies; for images, one as wide as the bottom."""
+    """Hidden layers of the head: [64] for policies; for images, one as wide as the encoder."""
 
 
 class IdentifierChoice(Named):

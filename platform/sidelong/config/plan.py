@@ -66,7 +66,7 @@ class Search(Section):
     """Stop weak candidates after a stage, or at `evaluation.every`."""
 
 
-class Outline(Section):
+class RunSettings(Section):
     name: str | None = None
     """Names the run folder and the MLflow experiment. By default, the file's name."""
     description: str = ""

@@ -10,7 +10,7 @@ from sidelong.plan import continuing
 from sidelong.plan.keys import chain, digest, identity, step_digests
 from sidelong.plan.own_code import OwnCode
 from sidelong.plan.spec import Experiment, check_keys_exist, naming
-from sidelong.plan.trials import Supplies, Trial
+from sidelong.plan.trials import Trial, WorkerData
 from sidelong.plan.usage import method_of, used_document
 from sidelong.plan.variants import Variant, check_used, inheriting
 from sidelong.privacy import secrets_of
@@ -29,7 +29,7 @@ class Planner:
     """Checks an experiment against its environments, data and starting agent, and makes its trials."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.experiment, self.supplies, self.code = experiment, Supplies(), OwnCode(experiment.folder)
+        self.experiment, self.worker_data, self.code = experiment, WorkerData(), OwnCode(experiment.folder)
         self._curricula: dict[str, Curriculum] = {}
         self._starts: dict[str, tuple[str, Agent]] = {}
         self._bases: dict[str, str] = {}
@@ -38,7 +38,7 @@ class Planner:
 
     def trials(self) -> list[Trial]:
         """Seed by seed, so that an interrupted sweep has every variant on the same seeds."""
-        seeds = self.experiment.outline.seeds
+        seeds = self.experiment.run_settings.seeds
         by_variant = [self.of(variant, seeds) for variant in self.experiment.variants]
         with naming(self.experiment.origin):
             self._check_used([trials[0] for trials in by_variant])
@@ -53,7 +53,7 @@ class Planner:
             _check_no_stored_secret(settings)
             self._check_buildable(settings, curriculum, base)
             steps = step_digests(
-                settings, curriculum, start, base, self.code, self.experiment.outline.resources
+                settings, curriculum, start, base, self.code, self.experiment.run_settings.resources
             )
         identities = tuple(identity(task, self.code) for task in curriculum.tasks)
         return [
@@ -94,7 +94,7 @@ class Planner:
 
             with naming("start_from"):
                 data, _ = sources.fetch(settings.start_from, relative_to=self.experiment.folder)
-                self._starts[settings.start_from] = self.supplies.add(data), storage.from_bytes(data)
+                self._starts[settings.start_from] = self.worker_data.add(data), storage.from_bytes(data)
         start, agent = self._starts[settings.start_from]
         if agent.shape.acts != (settings.domain == "rl"):
             raise SidelongError("start_from: a policy cannot learn images, nor a classifier environments")
@@ -132,7 +132,7 @@ class Planner:
         from sidelong.streams.images.curriculum import curriculum
         from sidelong.streams.images.library import Library
 
-        self._library = self._library or Library(self.experiment.folder, self.supplies.datasets)
+        self._library = self._library or Library(self.experiment.folder, self.worker_data.datasets)
         if agent is None:
             return curriculum(settings, self._library)
         return curriculum(settings, self._library, agent.classes, agent.shape.inputs.shape)
@@ -151,7 +151,7 @@ class Planner:
         from sidelong.agent import storage
         from sidelong.agent.agent import Agent, Stage
 
-        agent = Agent(curriculum.shape, storage.decode(self.supplies.files[base])[1] if base else None)
+        agent = Agent(curriculum.shape, storage.decode(self.worker_data.files[base])[1] if base else None)
         try:
             for task in curriculum.tasks[:2]:
                 expert = method.grow(
@@ -172,7 +172,7 @@ class Planner:
         if key not in self._bases:
             from sidelong.plan.bases import read_base
 
-            self._bases[key] = self.supplies.add(
+            self._bases[key] = self.worker_data.add(
                 read_base(settings.base, curriculum.shape, self.experiment.folder)
             )
         return self._bases[key]

@@ -17,15 +17,19 @@ def preview(experiment: Experiment) -> str:
         for trial in trials[: len(experiment.variants)][::-1]
         for key, value in used_settings(trial.settings).items()
     }
-    outline = experiment.outline.model_dump(mode="json", exclude={"name", "description"})
+    run_settings = experiment.run_settings.model_dump(mode="json", exclude={"name", "description"})
     lines = [f"# {experiment.name}: the settings of its first variant"]
     lines.append(
         yaml.safe_dump(
-            used | redacted(outline), sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
+            used | redacted(run_settings),
+            sort_keys=False,
+            default_flow_style=None,
+            allow_unicode=True,
+            width=100,
         )
     )
-    if search := experiment.outline.search:
-        seeds = len(experiment.outline.seeds)
+    if search := experiment.run_settings.search:
+        seeds = len(experiment.run_settings.seeds)
         return "\n".join(
             [*lines, f"{search.trials} candidates on validation, then the winner on {seeds} seeds."]
         )

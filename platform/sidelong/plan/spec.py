@@ -8,7 +8,7 @@ from typing import Any
 
 from sidelong import catalog
 from sidelong.config import dotted, reader
-from sidelong.config.plan import Outline
+from sidelong.config.plan import RunSettings
 from sidelong.config.values import key_name, unknown_key
 from sidelong.config.variant import GENERAL_KEYS
 from sidelong.errors import SidelongError, suggestion
@@ -27,7 +27,7 @@ class Experiment:
     name: str
     folder: Path
     """Where its relative paths and its own modules are looked for."""
-    outline: Outline
+    run_settings: RunSettings
     document: dict[str, Any]
     """The settings that variants start from."""
     variants: list[Variant]
@@ -88,38 +88,40 @@ def _experiment(raw: dict[str, Any], origin: str, folder: Path, overrides: dict[
         document = _nested(raw)
         for key, value in overrides.items():
             document = _overridden(document, key, value)
-        outline = validated(Outline, {k: v for k, v in document.items() if k in Outline.model_fields})
-        document = {key: value for key, value in document.items() if key not in Outline.model_fields}
-        if outline.search:
-            varied = {dotted.tidy(key): span.extremes for key, span in outline.search.space.items()}
+        run_settings = validated(
+            RunSettings, {k: v for k, v in document.items() if k in RunSettings.model_fields}
+        )
+        document = {key: value for key, value in document.items() if key not in RunSettings.model_fields}
+        if run_settings.search:
+            varied = {dotted.tidy(key): span.extremes for key, span in run_settings.search.space.items()}
             grids = [varied]
         else:
-            grids = [dotted.flattened(grid) for grid in outline.sweep]
+            grids = [dotted.flattened(grid) for grid in run_settings.sweep]
         varied_keys = [key for grid in grids for key in grid]
         _check_known(
             [*document, *varied_keys], [document.get("method"), *(grid.get("method") for grid in grids)]
         )
-        if outline.search:
+        if run_settings.search:
             first = {key: ends[0] for key, ends in varied.items()}
             variants = [variant(document, first | {key: end}) for key, ends in varied.items() for end in ends]
         else:
-            variants = sweep(document, outline)
+            variants = sweep(document, run_settings)
         fixed_keys = [key for key in dotted.flattened(document) if key not in varied_keys]
         # Choosing another method or budget on the command line may leave the file's own settings unused.
         if any(key.partition(".")[0] in ("method", "algorithm", "sweep", "steps") for key in overrides):
             varied_keys, fixed_keys = (
                 [],
-                [key for key in overrides if key.partition(".")[0] not in Outline.model_fields],
+                [key for key in overrides if key.partition(".")[0] not in RunSettings.model_fields],
             )
         if not any(each.awaits_agent for each in variants):
             check_used([*varied_keys, *fixed_keys], [(each.settings, None) for each in variants])
-        if outline.resources.env_runners and not any(each.settings.domain == "rl" for each in variants):
+        if run_settings.resources.env_runners and not any(each.settings.domain == "rl" for each in variants):
             raise SidelongError(
                 "resources.env_runners: would have no effect, because images have no environments"
             )
-    name = outline.name or Path(origin).stem
+    name = run_settings.name or Path(origin).stem
     return Experiment(
-        origin, name, folder, outline, document, variants, tuple(varied_keys), tuple(fixed_keys)
+        origin, name, folder, run_settings, document, variants, tuple(varied_keys), tuple(fixed_keys)
     )
 
 
@@ -133,7 +135,7 @@ def _check_known(keys: list[str], methods: list[Any]) -> None:
 
 
 def check_keys_exist(keys: list[str], methods: list[str]) -> None:
-    known = GENERAL_KEYS | Outline.model_fields | method_keys(methods)
+    known = GENERAL_KEYS | RunSettings.model_fields | method_keys(methods)
     for key in keys:
         if (section := key.partition(".")[0]) not in known:
             raise SidelongError(unknown_key(section, known))

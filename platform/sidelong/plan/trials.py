@@ -22,9 +22,9 @@ class Trial:
     curriculum: Curriculum
     stages: tuple[StageKeys, ...]
     start: str = ""
-    """The key of the starting agent among the supplies, if there is one."""
+    """The key of the starting agent in the worker data, if there is one."""
     base: str = ""
-    """The key of the pretrained base among the supplies, if there is one."""
+    """The key of the pretrained base in the worker data, if there is one."""
 
     identities: tuple[str, ...] = ()
     """For each task, a digest of what it is made from."""
@@ -38,7 +38,7 @@ class Trial:
 
 
 @dataclass
-class Supplies:
+class WorkerData:
     """What the driver reads and every worker receives, so that workers need none of the user's files."""
 
     datasets: dict[str, "Dataset"] = field(default_factory=dict)

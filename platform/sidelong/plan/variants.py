@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from sidelong import catalog
 from sidelong.config import dotted
-from sidelong.config.plan import MAX_TRIALS, Outline
+from sidelong.config.plan import MAX_TRIALS, RunSettings
 from sidelong.config.values import key_name
 from sidelong.config.variant import GENERAL_KEYS, Recipe, Settings
 from sidelong.errors import SidelongError
@@ -152,15 +152,15 @@ def _merged(earlier: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def sweep(document: dict[str, Any], outline: Outline) -> list[Variant]:
+def sweep(document: dict[str, Any], run_settings: RunSettings) -> list[Variant]:
     """Every combination, less those that differ only in keys that they do not use."""
-    grids = [dotted.flattened(grid) for grid in outline.sweep] or [{}]
+    grids = [dotted.flattened(grid) for grid in run_settings.sweep] or [{}]
     for key, values in itertools.chain.from_iterable(grid.items() for grid in grids):
-        if key.partition(".")[0] in Outline.model_fields:
+        if key.partition(".")[0] in RunSettings.model_fields:
             raise SidelongError(f"sweep: {key} belongs to the whole experiment and cannot be swept")
         if not isinstance(values, list) or not values:
             raise SidelongError(f"sweep: {key} needs a list of values in [brackets], not {values!r}")
-    count = len(outline.seeds) * sum(math.prod(map(len, grid.values())) for grid in grids)
+    count = len(run_settings.seeds) * sum(math.prod(map(len, grid.values())) for grid in grids)
     if count > MAX_TRIALS:
         raise SidelongError(f"sweep: {count:,} trials are more than the limit of {MAX_TRIALS:,}")
     distinct: dict[tuple[str, str], Variant] = {}

@@ -14,7 +14,7 @@ from sidelong.learners.job import Journal, Outcome
 from sidelong.methods.base import Method
 from sidelong.models.distributions import Categorical
 from sidelong.models.model import apply_all
-from sidelong.plan.trials import Supplies, Trial
+from sidelong.plan.trials import Trial, WorkerData
 from sidelong.streams.tasks import Task
 
 
@@ -66,8 +66,8 @@ class Environments:
 
 
 class Images:
-    def __init__(self, trial: Trial, supplies: Supplies, device: str) -> None:
-        self._trial, self._datasets, self._device = trial, supplies.datasets, device
+    def __init__(self, trial: Trial, worker_data: WorkerData, device: str) -> None:
+        self._trial, self._datasets, self._device = trial, worker_data.datasets, device
         self._training: dict[str, Examples] = {}
         tasks = trial.curriculum.scored
         self.scorer: Scorer = ImageScorer(

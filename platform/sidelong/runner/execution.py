@@ -85,7 +85,11 @@ def _conclude(sweep: _Sweep, tracker: "Tracker", results: Results) -> str | None
 def _worker_group(planned: Planned) -> object:
     """Neighbours in a suite share workers if this is equal. A search waits for those before it."""
     experiment = planned.planner.experiment
-    return planned.planner if experiment.outline.search else (experiment.outline.resources, experiment.folder)
+    return (
+        planned.planner
+        if experiment.run_settings.search
+        else (experiment.run_settings.resources, experiment.folder)
+    )
 
 
 @dataclass
@@ -108,25 +112,25 @@ class Executor:
         from sidelong.runner.tuning import Work, run_trials
 
         experiments = [Work(*each) for each in work]
-        resources = experiments[0].planner.experiment.outline.resources
+        resources = experiments[0].planner.experiment.run_settings.resources
         run_trials(experiments, resources, self._private, early_stopping)
 
     def _search(self, planner: Planner, folder: Folder) -> tuple[list[Trial], list[dict[str, Any]]]:
         """The winner's trials, and every candidate."""
         from sidelong.runner.search import SearchQueue
 
-        outline, store = planner.experiment.outline, store_of(folder, latest_attempt(folder))
-        assert outline.search
-        queue = SearchQueue(outline.search, planner, store)
+        run_settings, store = planner.experiment.run_settings, store_of(folder, latest_attempt(folder))
+        assert run_settings.search
+        queue = SearchQueue(run_settings.search, planner, store)
         if not queue.exhausted:
             self.out.print(f"Searching {queue.remaining} candidates on validation scores.")
             with Display(self.out, queue.remaining, {}) as display:
                 queue.observers = [display]
-                self._execute([(queue, planner, store)], outline.search.early_stopping is not None)
+                self._execute([(queue, planner, store)], run_settings.search.early_stopping is not None)
         winner = queue.winner()
         self.out.print(f"The winner, to be run on fresh seeds: {winner.name}")
         with planner.code.in_use():
-            return planner.of(winner, outline.seeds), [asdict(each) for each in queue.candidates]
+            return planner.of(winner, run_settings.seeds), [asdict(each) for each in queue.candidates]
 
     def _say_where_it_starts(self, planner: Planner) -> None:
         """A run may hold many agents, and `start_from` cannot name one."""
@@ -142,7 +146,7 @@ class Executor:
         self._say_where_it_starts(planner)
         for note in dict.fromkeys(note for trial in trials for note in trial.curriculum.notes):
             self.out.print(redacted_text(note))
-        if experiment.outline.search:
+        if experiment.run_settings.search:
             trials, candidates = self._search(planner, folder)
         with planner.code.in_use():
             run = begin_run(folder, experiment, trials, planner.code, self.out.print)

@@ -58,7 +58,7 @@ def _inputs(experiment: Experiment, trials: list[Trial], code: OwnCode) -> dict[
     platforms = [dict(libraries.platform(domain)) for domain in sorted({t.settings.domain for t in trials})]
     source = " ".join(platform.pop(libraries.SIDELONG) for platform in platforms)
     hidden = sorted(set(secrets_of([trial.settings.as_document() for trial in trials])))
-    resources = experiment.outline.resources
+    resources = experiment.run_settings.resources
     return {
         "settings": {
             "resources.gpus": resources.gpus > 0,
@@ -94,7 +94,7 @@ def begin_run(
         "replaces": [],
         "attempt": latest_attempt(folder),
         "name": experiment.name,
-        "description": experiment.outline.description,
+        "description": experiment.run_settings.description,
         "variants": _variants(one_of_each),
         "inputs": _inputs(experiment, one_of_each, code or OwnCode(experiment.folder)),
         "trials": [asdict(Entry(t.id, t.variant, t.seed, [s.score for s in t.stages])) for t in trials],

@@ -54,7 +54,7 @@ class SearchQueue:
         self._search, self._planner, self._store = search, planner, store
         self.observers: Sequence[Observer] = ()
         experiment = planner.experiment
-        seeds = experiment.outline.seeds
+        seeds = experiment.run_settings.seeds
         self._seed = max(seeds) + 1_000_000
         with planner.code.in_use():
             corners = [planner.of(corner, [0])[0].id for corner in experiment.variants]

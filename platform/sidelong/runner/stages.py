@@ -22,7 +22,7 @@ from sidelong.evaluation.scores import Measure, Score
 from sidelong.methods.plain import FineTuning
 from sidelong.models.weights import assign, stored
 from sidelong.plan.keys import compiles
-from sidelong.plan.trials import Supplies, Trial
+from sidelong.plan.trials import Trial, WorkerData
 from sidelong.plan.usage import method_of, routings
 from sidelong.privacy import redacted_text
 from sidelong.results.routings import main_routing
@@ -59,17 +59,17 @@ class StageLoop:
     def __init__(
         self,
         trial: Trial,
-        supplies: Supplies,
+        worker_data: WorkerData,
         folder: Folder,
         send: Callable[[Event], None] = lambda _: None,
         device: str = "cpu",
         runners: int = 0,
     ) -> None:
         self.trial, self.folder, self.device = trial, folder, device
-        self._supplies, self._send = supplies, send
+        self._worker_data, self._send = worker_data, send
         in_rl = trial.settings.domain == "rl"
-        self.domain: Domain = Environments(trial, runners) if in_rl else Images(trial, supplies, device)
-        self.agent = _first_agent(trial, supplies).to(device)
+        self.domain: Domain = Environments(trial, runners) if in_rl else Images(trial, worker_data, device)
+        self.agent = _first_agent(trial, worker_data).to(device)
         self.agent.memory = {name: tensor.to(device) for name, tensor in self.agent.memory.items()}
         self._routings = routings(trial.settings)
         self._event, self._sent = Event(), time.monotonic()
@@ -248,7 +248,7 @@ class StageLoop:
         first = self.agent.stages[0]
         if len(self.agent.stages) > 1 or len(self.trial.curriculum.scored) == 1:
             return []
-        blank = _first_agent(self.trial, self._supplies)
+        blank = _first_agent(self.trial, self._worker_data)
         _seed_everything(self.trial.seed, "untrained")
         FineTuning.of({}).grow(
             blank, Stage(first.task, tuple(range(first.shape.size)), first.shape, first.recipe)
@@ -263,11 +263,11 @@ def objective(scores: list[Score]) -> float:
     return fmean(score for _, routing, score in scores if routing == main)
 
 
-def _first_agent(trial: Trial, supplies: Supplies) -> Agent:
+def _first_agent(trial: Trial, worker_data: WorkerData) -> Agent:
     if trial.start:
-        agent = storage.from_bytes(supplies.files[trial.start])
+        agent = storage.from_bytes(worker_data.files[trial.start])
     elif trial.base:
-        weights, description = storage.decode(supplies.files[trial.base])
+        weights, description = storage.decode(worker_data.files[trial.base])
         agent = Agent(trial.curriculum.shape, description)
         storage.update(agent, {f"base.inner.{name}": tensor for name, tensor in weights.items()})
     else:

@@ -27,7 +27,7 @@ class Assignment:
     """What all of one experiment's trials are given."""
 
     workspace: ray.ObjectRef
-    supplies: ray.ObjectRef
+    worker_data: ray.ObjectRef
     store: SharedFolder
 
     def check_node(self) -> None:
@@ -74,11 +74,13 @@ def _run(pickled_trial: bytes, assignment: Assignment, resources: Resources) -> 
         tune.report(report_of(event))
 
     # Only now, since they may hold objects of the user's own classes.
-    trial, supplies = pickle.loads(pickled_trial), ray.get(assignment.supplies)
+    trial, worker_data = pickle.loads(pickled_trial), ray.get(assignment.worker_data)
     protect(trial.settings.as_document())
     prepare_process(math.ceil(resources.cpus))
     folder = _WatchfulFolder(assignment.store.location, stamps)
-    StageLoop(trial, supplies, folder, send, "cuda" if resources.gpus else "cpu", resources.env_runners).run()
+    StageLoop(
+        trial, worker_data, folder, send, "cuda" if resources.gpus else "cpu", resources.env_runners
+    ).run()
 
 
 def train(config: dict[str, Any], assignments: list[Assignment], resources: Resources) -> None:

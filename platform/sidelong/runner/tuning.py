@@ -151,9 +151,9 @@ def _assigned(work: Work, private: bool) -> Iterator[Assignment]:
     domains = {str(variant.settings.domain) for variant in planner.experiment.variants}
     with planner.code.in_use():
         workspace = ray.put(Workspace.of(planner.code, domains, private))
-        supplies = ray.put(planner.supplies)
+        worker_data = ray.put(planner.worker_data)
     with marked(work.store) as store:
-        assignment = Assignment(workspace, supplies, store)
+        assignment = Assignment(workspace, worker_data, store)
         if not is_one_machine():
             check_nodes(assignment.check_node)
         yield assignment

@@ -7,7 +7,7 @@ from support import plan
 
 
 def read(name, **keys):
-    (data,) = plan({"tasks": {"dataset": name, **keys}})[0].supplies.datasets.values()
+    (data,) = plan({"tasks": {"dataset": name, **keys}})[0].worker_data.datasets.values()
     return data
 
 

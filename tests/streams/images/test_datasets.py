@@ -16,7 +16,7 @@ from support import plan
 
 
 def read(name):
-    (data,) = plan({"tasks": {"dataset": name}})[0].supplies.datasets.values()
+    (data,) = plan({"tasks": {"dataset": name}})[0].worker_data.datasets.values()
     return data
 
 

@@ -16,7 +16,7 @@ def read(folders, **keys):
             folder.mkdir(parents=True, exist_ok=True)
             for number in range(count):
                 Image.new("L", (4, 4), 100 + number).save(folder / f"{number}.png")
-    (data,) = plan({"tasks": {"dataset": "data", **keys}})[0].supplies.datasets.values()
+    (data,) = plan({"tasks": {"dataset": "data", **keys}})[0].worker_data.datasets.values()
     return data
 
 
