@@ -4,4 +4,4 @@ tasks:
   - {env: MiniGrid-Empty-Random-6x6-v0, steps: 30000}
   - {env: MiniGrid-DoorKey-5x5-v0, steps: 60000}
 resources: {env_runners: 1}
-seeds: 3
+seeds: 2

@@ -7,4 +7,4 @@ tasks:
     wrappers: [{name: "sidelong.streams.environments.physics:PoleLength", kwargs: {length: 0.05}}]
 steps: 12000
 evaluation: {episodes: 20}
-seeds: 3
+seeds: 2

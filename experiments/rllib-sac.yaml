@@ -4,4 +4,4 @@ tasks:
   - {env: Pendulum-v1, kwargs: {g: 2}, steps: 4000}
   - {env: Pendulum-v1, kwargs: {g: 10}, steps: 8000}
 evaluation: {episodes: 20}
-seeds: 3
+seeds: 2
