@@ -181,7 +181,7 @@ def test_a_classifier_is_exported_from_mlflow_alone_registered_and_served(local_
     shutil.rmtree("run")
     mlflow = store.client()
     (parent,) = mlflow.search_runs(["1"], f"tags.`{store.RUN_TAG}` != ''")
-    assert bundle.export(parent.info.run_id, "agent") == "prune=0.5, seed 0"
+    assert bundle.export(parent.info.run_id, "agent").startswith("prune=0.5, seed 0 (the first variant")
     assert bundle.export(parent.info.run_id, "marked", "0.5", mark_unknown=True) == "prune=0.5, seed 0"
     (data,) = plan(DIGITS)[0].worker_data.datasets.values()
     session, right = onnxruntime.InferenceSession("agent/model.onnx"), np.zeros(len(data.test_labels), bool)
