@@ -8,8 +8,9 @@ demo: $(VENV)/installed
 	$(BIN)/sidelong run quickstart
 	@echo "To have the sidelong command: source $(BIN)/activate"
 
+# Files run in the order of their names. By their number of tests, the slowest would come last and leave a core idle.
 test: $(VENV)/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
