@@ -43,6 +43,15 @@ DIGITS = {
     "steps": 20_000,
     "train": {"batch": 64},
 }
+CLEAN = """\
+tasks: [{env: MiniGrid-Empty-5x5-v0, steps: 500000}, MiniGrid-Unlock-v0]
+steps: 500000
+method: side-tuning
+ppo:
+  lr: 0.001
+sweep:
+  side.alpha: [0.05, learned]
+"""
 needs_compiler = pytest.mark.skipif(not compiler.has_compiler(), reason="there is no C++ compiler")
 
 

@@ -9,16 +9,7 @@ from sidelong import SidelongError
 from sidelong.config import reader
 from sidelong.config.values import number
 from sidelong.plan import spec
-
-CLEAN = """\
-tasks: [{env: MiniGrid-Empty-5x5-v0, steps: 500000}, MiniGrid-Unlock-v0]
-steps: 500000
-method: side-tuning
-ppo:
-  lr: 0.001
-sweep:
-  side.alpha: [0.05, learned]
-"""
+from support import CLEAN
 
 
 def load(text):

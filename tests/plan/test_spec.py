@@ -8,16 +8,7 @@ from hypothesis import strategies as st
 from sidelong import SidelongError
 from sidelong.plan import spec
 from sidelong.plan.variants import variant
-
-CLEAN = """\
-tasks: [{env: MiniGrid-Empty-5x5-v0, steps: 500000}, MiniGrid-Unlock-v0]
-steps: 500000
-method: side-tuning
-ppo:
-  lr: 0.001
-sweep:
-  side.alpha: [0.05, learned]
-"""
+from support import CLEAN
 
 
 def load(text, **overrides):

@@ -2,7 +2,7 @@ import io
 
 from rich.console import Console
 
-from results.run_folders import TWO_ROOMS, results_of, scored
+from results.run_folders import TWO_ROOMS, results_of, scored, unequal_tasks
 from sidelong.report.page import build_report
 from sidelong.report.selection import MOST_VARIANTS, shown_variants
 from sidelong.report.summary import brief_table, print_summary
@@ -81,12 +81,5 @@ def test_a_task_named_like_a_column_keeps_its_own_and_a_column_has_one_precision
 
 
 def test_the_summary_shows_last_accuracy_where_it_is_not_the_average():
-    def stage(trial, number):
-        large, small = (task.name for task in trial.curriculum.tasks)
-        return {
-            "scores": [[large, "none", 1.0], [small, "none", 0.5]],
-            "measures": [[large, "scored_images", "", 900], [small, "scored_images", "", 100]],
-        }
-
-    row = brief_table(results_of(DIGITS, stage)).iloc[0]
+    row = brief_table(results_of(DIGITS, unequal_tasks)).iloc[0]
     assert (row["average"], row["last accuracy"]) == ("0.750", "0.950")

@@ -56,3 +56,11 @@ def write_run(document, stage=lambda trial, number: {}, out=None):
 
 def results_of(document, stage=lambda trial, number: {}, out=None):
     return Results.of(write_run(document, stage, out))
+
+
+def unequal_tasks(trial, number):
+    large, small = (task.name for task in trial.curriculum.tasks)
+    return {
+        "scores": [[large, "none", 1.0], [small, "none", 0.5]],
+        "measures": [[large, "scored_images", "", 900], [small, "scored_images", "", 100]],
+    }

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from results.run_folders import TWO_ROOMS, results_of
+from results.run_folders import TWO_ROOMS, results_of, unequal_tasks
 from sidelong.results.tables import Results
 from support import DIGITS, EMPTY, ROOT, TINY_RL, train
 
@@ -10,14 +10,7 @@ FORMAT_1 = ROOT / "tests/data/format-1"
 
 
 def test_last_accuracy_weighs_each_task_by_its_images():
-    def stage(trial, number):
-        large, small = (task.name for task in trial.curriculum.tasks)
-        return {
-            "scores": [[large, "none", 1.0], [small, "none", 0.5]],
-            "measures": [[large, "scored_images", "", 900], [small, "scored_images", "", 100]],
-        }
-
-    means = results_of(DIGITS, stage).summary.set_index("metric")["mean"]
+    means = results_of(DIGITS, unequal_tasks).summary.set_index("metric")["mean"]
     assert (means["average"], means["last_accuracy"]) == pytest.approx((0.75, 0.95))
     assert "last_accuracy" not in set(results_of(TWO_ROOMS).summary["metric"])
 
